@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -17,6 +16,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.machine import children
 
 CLI = [sys.executable, "-m", "trt_agent"]
 DOCS = Path(__file__).parents[2] / "docs"
@@ -137,12 +138,7 @@ class Daemon:
         return calls.read_text().splitlines() if calls.exists() else []
 
     def workers(self):
-        def parent(status):
-            with suppress(OSError):
-                return int(re.search(r"PPid:\s*(\d+)", status.read_text())[1])
-
-        statuses = Path("/proc").glob("[0-9]*/status")
-        return [int(path.parent.name) for path in statuses if parent(path) == self.process.pid]
+        return sorted(children(self.process.pid))
 
     def kibibytes(self, name):
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -48,10 +48,8 @@ def make_app(wanted: str | None = None) -> typer.Typer:
     return app
 
 
-def main() -> None:
-    arguments = sys.argv[1:]
-    app = make_app(arguments[0] if arguments else None)
-    if "--json" not in arguments:
+def run(app: typer.Typer, *, as_json: bool) -> None:
+    if not as_json:
         app(prog_name="trt-agent")
     try:
         sys.exit(app(prog_name="trt-agent", standalone_mode=False))

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-import yaml
 
 from trt_agent.findings import Failure, error
 from trt_agent.spec.model import BackendChoice, ModelSpec
@@ -93,8 +92,12 @@ def _pairs(flag: str, values: list[str] | None) -> list[tuple[str, str]]:
 
 
 def _nested(settings: list[str] | None, flags: dict[str, object]) -> dict[str, Any]:
+    if not settings:
+        return {}
+    import yaml
+
     data: dict[str, Any] = {}
-    for setting in settings or ():
+    for setting in settings:
         path, equals, text = setting.partition("=")
         *parents, last = path.split(".")
         try:

@@ -27,7 +27,7 @@ def build(spec: ModelSpec, job: Job, known: Known, *, verify: bool = True) -> Ou
     draft.note(workspace=WorkspaceSummary(requested_bytes=spec.workspace), precision=spec.precision)
     if not verify:
         draft.why_skipped = "verification was turned off"
-    with draft.recording_failure():
+    with draft.recording_failure(), draft.workers.starting_ahead():
         _prepare(draft, known, verify).run()
     cache = job.folder / TIMING_CACHE
     return replace(draft.conclude(), timing_cache=cache if cache.exists() else None)

@@ -29,7 +29,7 @@ def verify(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
     """The whole gate. `known.earlier`, if there is one, is the report of this engine's build."""
     draft = _draft(spec, job, known.earlier, spec.timeout)
     workers = draft.workers
-    with draft.recording_failure():
+    with draft.recording_failure(), workers.starting_ahead():
         _refuse_unreadable(engine)
         preflight.refuse_errors(list(preflight.check_files(spec)))
         model, machine = (

@@ -4,7 +4,8 @@ import re
 import signal
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +18,7 @@ from trt_agent.pipeline.guard import Timeline, breach, patience
 from trt_agent.pipeline.job import Job
 from trt_agent.protocol.events import Done, GpuUse, Noted, Progress, ReclaimWanted
 from trt_agent.protocol.process import Worker
-from trt_agent.protocol.requests import Request
+from trt_agent.protocol.requests import Engine, Identify, Inspect, Refer, Request
 from trt_agent.report import Budgets
 
 EventT = TypeVar("EventT", bound=Frozen)
@@ -62,6 +63,19 @@ class Workers:
         self.budgets = budgets
         self.timeline = Timeline(job.on_memory)
         self._time_limit = time_limit
+        self._ahead = False
+        self._waiting: Worker | None = None
+
+    @contextmanager
+    def starting_ahead(self) -> Iterator[None]:
+        """For a job of several steps: each worker may do its imports during the step before its
+        own. It is given its request only once that step's worker is gone."""
+        self._ahead = True
+        try:
+            yield
+        finally:
+            self._ahead = False
+            self._dismiss_waiting()
 
     def log(self, message: str) -> None:
         self.job.on_log(f"{OWN_LINE} {message}")
@@ -84,8 +98,12 @@ class Workers:
         log, events = _Log(self.job), list[Frozen]()
         gpu_bytes = stopped = None
         heard_at = sample_at = time.monotonic()
-        worker = Worker(request)
+        worker = self._next_worker()
         try:
+            worker.ask(request)
+            if self._ahead and _leaves_room(request):
+                with suppress(OSError):  # it only saves time
+                    self._waiting = Worker()
             while worker.speaking and not stopped:
                 for message in worker.listen(max(0, sample_at - time.monotonic())):
                     if isinstance(message, str):
@@ -121,6 +139,17 @@ class Workers:
             failure = _with_cause((_death(phase, status, list(log.tail)),), reading)
         return Run(tuple(events), failure, reading)
 
+    def _next_worker(self) -> Worker:
+        if self._waiting and self._waiting.has_exited():
+            self._dismiss_waiting()  # whatever killed it says nothing of the step to come
+        worker, self._waiting = self._waiting or Worker(), None
+        return worker
+
+    def _dismiss_waiting(self) -> None:
+        if self._waiting:
+            self._waiting.close()
+        self._waiting = None
+
     def _check_deadline(self, phase: str) -> None:
         if self.job.cancel.is_set():
             raise Stopped(error("cancelled", f"The job was cancelled in its {phase} step."))
@@ -148,6 +177,13 @@ class _Log:
             self._job.on_log(line)
         if line.strip() and not line.startswith(("  File ", "Extension modules", "Stack (")):
             self.tail.append(line[:_EVIDENCE_WIDTH])
+
+
+def _leaves_room(request: Request) -> bool:
+    """Not a step that builds or runs an engine: memory is shortest there, and time is measured."""
+    if isinstance(request, Refer):
+        return not isinstance(request.source, Engine)
+    return isinstance(request, Identify | Inspect)
 
 
 def _timeout(message: str) -> Finding:

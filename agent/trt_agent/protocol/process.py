@@ -19,13 +19,14 @@ _READ_SIZE = 1 << 16
 _ENVIRONMENT = {
     "CUDA_MODULE_LOADING": "LAZY",  # keeps unused kernels out of memory
     "OPENBLAS_NUM_THREADS": "1",  # numpy would start a thread and a buffer for each core
+    "PYDANTIC_DISABLE_PLUGINS": "1",  # the search for them opens every installed package
 }
 
 
 class Worker:
-    """A child process with one request. It dies with the thread that made it."""
+    """A child process that waits for its one request. It dies with the thread that made it."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self) -> None:
         events, their_end = os.pipe()
         self._events = os.fdopen(events, "rb", buffering=0)
         try:
@@ -46,11 +47,14 @@ class Worker:
         assert self._process.stdout
         self.pid = self._process.pid
         self._stdin, self._log = self._process.stdin, self._process.stdout
-        self._unsent = encode(request)
+        self._unsent = b""
         self._partial: dict[IO[bytes], bytes] = {self._log: b"", self._events: b""}
         self._selector = selectors.DefaultSelector()
         for pipe in self._partial:
             self._selector.register(pipe, selectors.EVENT_READ)
+
+    def ask(self, request: Request) -> None:
+        self._unsent = encode(request)
         # A worker that hangs before it reads must not hang us in a write.
         os.set_blocking(self._stdin.fileno(), False)
         self._selector.register(self._stdin, selectors.EVENT_WRITE)
@@ -69,7 +73,7 @@ class Worker:
                 yield line.decode(errors="replace").rstrip("\r")
         if self._events in ready:
             yield from map(decode, self._lines(self._events))
-        if not ready and self._has_exited():
+        if not ready and self.has_exited():
             self.kill()  # something that it started is holding the pipes open
 
     def resume(self) -> None:
@@ -94,7 +98,7 @@ class Worker:
             pipe.close()
         return self._process.wait()
 
-    def _has_exited(self) -> bool:
+    def has_exited(self) -> bool:
         """Without reaping it, so that its process group can't be reused before `kill`."""
         return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 

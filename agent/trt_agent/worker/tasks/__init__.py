@@ -4,6 +4,7 @@ import importlib
 
 from trt_agent.findings import Frozen
 from trt_agent.protocol import requests
+from trt_agent.startup import importing
 from trt_agent.worker.channel import Channel
 
 _TASKS: dict[type[Frozen], tuple[str, str]] = {
@@ -19,6 +20,11 @@ _TASKS: dict[type[Frozen], tuple[str, str]] = {
 }
 
 
-def serve(request: Frozen, channel: Channel) -> None:
-    module, function = _TASKS[type(request)]
-    getattr(importlib.import_module(f"{__name__}.{module}"), function)(request, channel)
+def serve(channel: Channel) -> None:
+    with importing():
+        # Nearly every task needs it, and a worker that was started ahead has time to spare now.
+        importlib.import_module("numpy")
+        request = channel.receive()
+        module, function = _TASKS[type(request)]
+        task = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+    task(request, channel)
