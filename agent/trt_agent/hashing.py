@@ -1,6 +1,7 @@
 """What a file holds, and a cheap way to tell that it may have changed."""
 
 import hashlib
+from functools import lru_cache
 from pathlib import Path
 
 CHUNK = 1 << 20
@@ -14,6 +15,16 @@ def sha256_of(path: Path) -> str:
         while chunk := file.read(CHUNK):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def file_hash(path: Path) -> str:
+    """Remembered for as long as the file is untouched."""
+    return _remembered(path, signature(path))
+
+
+@lru_cache(maxsize=1024)
+def _remembered(path: Path, _version: Signature) -> str:
+    return sha256_of(path)
 
 
 def signature(path: Path) -> Signature:

@@ -127,6 +127,23 @@ def tokens():
     )
 
 
+def painted():
+    """Segmentation whose labels come out as floats: a mask, and a colour for each pixel."""
+    return make(
+        """painted (float[1, 3, 128, 128] x)
+                => (float[1, 8, 128, 128] mask, float[1, 128, 128, 3] colours) {
+            scores = Conv<pads = [1, 1, 1, 1]>(x, w)
+            present = Greater(scores, zero)
+            mask = Cast<to = 1>(present)
+            labels = ArgMax<axis = 1, keepdims = 0>(scores)
+            colours = Gather(palette, labels)
+        }""",
+        w=(8, 3, 3, 3),
+        zero=f32(0),
+        palette=np.random.RandomState(1).randint(0, 256, (8, 3)).astype(np.float32),
+    )
+
+
 def all_dtypes():
     return make(
         """dtypes (float16[batch, 8] half, int32[batch, 8] count, uint8[batch, 8] pixels,

@@ -209,3 +209,31 @@ def test_rounded_quantities_may_be_off_by_one_and_labels_may_not():
     assert not differences(pixels, pixels + 1, rounded=True)
     assert differences(pixels, pixels // 2, rounded=True)
     assert differences(pixels, pixels + 1)
+
+
+@pytest.mark.parametrize("layout", [(0, 1, 2, 3), (0, 3, 1, 2)])
+def test_a_few_decisions_may_flip_and_no_region_or_channel_may_be_lost(layout):
+    palette = np.array([[0, 0, 0], [250, 30, 90], [20, 200, 140]], np.float32)
+    labels = np.zeros((1, 50, 50), int)
+    labels[0, :20, :20], labels[0, 30:40, 30:40] = 1, 2
+    frayed = labels.copy()
+    frayed[0, 20, :10] = 1
+
+    def differ(expected, actual, **traits):
+        return differences(expected.transpose(layout), actual.transpose(layout), **traits)
+
+    assert differ(palette[labels], palette[frayed])
+    for table in (palette, np.eye(3, dtype=np.float32)[:, 1:]):
+        assert not differ(table[labels], table[frayed], decided=True)
+        assert differ(table[labels], table[labels % 2], decided=True)
+        assert differ(table[labels], table[frayed] * 0.8, decided=True)
+
+
+def test_a_flip_is_neither_garbage_nor_a_whole_image():
+    answers = np.random.RandomState(8).standard_normal((16, 20, 8))
+    flipped, garbage, other = answers.copy(), answers.copy(), answers.copy()
+    flipped[3, 5], garbage[3, 5], other[3] = answers[0, 0], 3e4, answers[0]
+
+    assert not differences(answers, flipped, decided=True, batch=16)
+    assert differences(answers, garbage, decided=True, batch=16)
+    assert differences(answers, other, decided=True, batch=16)

@@ -256,6 +256,7 @@ def test_what_only_looks_like_a_selection_or_a_label(load):
         (False, True),
     ]
     assert not generate(info.inputs[1], (3,)).any()
+    assert not any(output.decided for output in info.outputs)
     with pytest.raises(Failure, match="not even a rank"):
         survey(load(models.make("g (float[] x) => (float[] y) { y = Relu(x) }")))
 
@@ -281,3 +282,44 @@ def test_sorted_scores_are_judged_with_the_boxes_that_they_rank(load):
 
     assert not judge.compare(Reference({}, outputs), moved, 2)
     assert judge.compare(Reference({}, outputs), outputs | {"boxes": outputs["boxes"] + 99}, 2)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_dropout_is_random_only_in_training(load, training):
+    text = "g (float[8] x) => (float[8] y) { y = Dropout(x, share, training) }"
+    model = models.make(text, share=models.f32(0.5), training=np.array(training))
+    assert bool(survey(load(model)).random_nodes) == training
+
+
+@pytest.mark.parametrize(
+    ("last", "decided"), [("Identity(flags)", True), ("MatMul(flags, w)", False)]
+)
+def test_a_decision_excuses_no_layer_after_it(load, last, decided):
+    model = models.make(
+        f"""g (float[2, 8] x) => (float[2, 8] y) {{
+            high = Greater(x, half)
+            flags = Cast<to = 1>(high)
+            y = {last}
+        }}""",
+        half=models.f32(0.5),
+        w=(8, 8),
+    )
+    assert survey(load(model)).outputs[0].decided == decided
+
+
+def test_a_width_that_equals_k_is_not_taken_for_the_picks(load):
+    model = models.make(
+        """g (float[n, 20] x, int64[3] shape) => (float[n, q, 3] y) {
+            best, which = TopK(x, k)
+            picked = Gather(table, which)
+            loose = Reshape(picked, shape)
+            rows = Mul(loose, gain)
+            y = MatMul(rows, head)
+        }""",
+        k=models.i64(8),
+        table=(20, 8),
+        gain=(8,),
+        head=(8, 3),
+    )
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("rows", 1, ["n", "q", 8]))
+    assert survey(load(model)).outputs[0].selected

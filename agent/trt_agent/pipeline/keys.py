@@ -6,23 +6,15 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from trt_agent.hashing import Signature, sha256_of, signature
+from trt_agent.hashing import file_hash
 from trt_agent.report import EngineFile, Platform, Report, Source
 from trt_agent.spec.model import BuildSpec, GateSpec, ModelSpec
 
-
-def file_hash(path: Path) -> str:
-    """Remembered for as long as the file is untouched."""
-    return _hash(path, signature(path))
-
-
-@lru_cache(maxsize=256)
-def _hash(path: Path, version: Signature) -> str:
-    return sha256_of(path)
+_INPUTS_VERSION = 2
+"""Of the generated inputs. Raise it, and the next build computes its references anew."""
 
 
 @contextmanager
@@ -68,6 +60,7 @@ def gate_key(spec: ModelSpec) -> str:
 
 def reference_key(spec: ModelSpec, source: Source | None) -> str:
     return _digest(
+        _INPUTS_VERSION,
         _settings(spec, ["preprocess", "input_types", "output_types"]),
         source and [source.sha256, source.weights],
         _sample_hashes(spec),

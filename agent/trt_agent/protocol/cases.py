@@ -24,7 +24,7 @@ class Case(Frozen):
     """The batch is filled with samples from this one on. None takes any that fit the shapes, and
     generated inputs if none does."""
     row: int = 0
-    """Where to start, in a sample that has more rows than the batch."""
+    """Where to start, in a sample with more rows than the batch. Generated inputs vary by it."""
     tiled: bool = False
     """The batch repeats the rows of `basis`, so that one small reference serves every batch."""
 

@@ -49,7 +49,7 @@ class Referred(Frozen):
 
 class Mismatch(Frozen):
     output: str
-    kind: Literal["non-finite", "different"]
+    kind: Literal["nan", "inf", "different"]
     detail: str
 
     def __str__(self) -> str:

@@ -7,6 +7,8 @@ from trt_agent.findings import Finding, Frozen
 from trt_agent.report import Platform, Tensor
 from trt_agent.spec.model import IoType
 
+Content = Literal["noise", "indices", "mask", "zeros", "segments", "positions", "image-size"]
+
 
 class ModelFile(Frozen):
     """An ONNX file, and the types that its inputs and outputs are to have."""
@@ -17,7 +19,7 @@ class ModelFile(Frozen):
 
 
 class Input(Tensor):
-    content: Literal["noise", "indices", "mask", "zeros", "positions", "image-size"] = "noise"
+    content: Content = "noise"
     """What a valid generated value looks like."""
     limit: int | None = None
     """For indices, the number of rows in the table that they index."""
@@ -28,6 +30,8 @@ class Ranking(Frozen):
 
     scores: str
     axis: int
+    paired: bool = False
+    """Their sorted scores are an output too, so each index must stand where its score does."""
 
 
 class Output(Tensor):
@@ -35,6 +39,8 @@ class Output(Tensor):
     """Sorting, suppression or a threshold chose its rows, so their order and count may vary."""
     sorted: bool = False
     """It holds the values that a sort went by: steady themselves, they belong to rows that move."""
+    decided: bool = False
+    """Floats that follow from a threshold, an ArgMax or a router: a few may flip, none may move."""
     ranking: Ranking | None = None
     rounded: bool = False
     """Integers that were floats a moment before, and so may be off as floats are."""

@@ -5,12 +5,11 @@ import threading
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from trt_agent.findings import Finding
-from trt_agent.hashing import Signature, sha256_of, signature
+from trt_agent.hashing import Signature, file_hash, signature
 from trt_agent.report import Latency
 from trt_agent.service.rules import Verdict, judge
 from trt_agent.service.tally import Tally
@@ -166,11 +165,6 @@ def _files_of(path: Path) -> list[Path]:
 
 def _content(path: Path) -> str | None:
     try:
-        return _hash(path, signature(path)) if path.is_file() else None
+        return file_hash(path) if path.is_file() else None
     except OSError:
         return None
-
-
-@lru_cache(maxsize=1024)
-def _hash(path: Path, _version: Signature) -> str:
-    return sha256_of(path)

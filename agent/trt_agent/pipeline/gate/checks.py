@@ -83,7 +83,7 @@ def judge_accuracy(
     if wrong:
         evidence = [f"{ran.case}: {each}" for ran in wrong for each in ran.mismatches]
         where = f"at {list_cases([ran.case for ran in wrong])}"
-        broken = any(each.kind == "non-finite" for ran in wrong for each in ran.mismatches)
+        broken = any(each.kind != "different" for ran in wrong for each in ran.mismatches)
         unwritten = trial.probed and any(f.severity == "error" for f in trial.probed.findings)
         by_range = ranges.overflowing if ranges else broken and subject.spec.precision != "fp32"
         if by_range and not unwritten:

@@ -14,7 +14,7 @@ from trt_agent.pipeline.gate.trial import Trial, run_trial
 from trt_agent.pipeline.retries import SHORTAGES
 from trt_agent.pipeline.workers import Workers
 from trt_agent.protocol.cases import Case
-from trt_agent.protocol.events import Ranges
+from trt_agent.protocol.events import Ran, Ranges
 from trt_agent.protocol.requests import Engine, Exercise, MeasureRanges
 from trt_agent.report import Latency, Recipe, Report, ShapeResult
 from trt_agent.spec.shapes import Profile
@@ -132,23 +132,31 @@ class Gate:
     def _was_false_alarm(self, trial: Trial, request: Exercise) -> bool:
         """An engine is condemned only by the reference for the very inputs that it was given.
 
-        Returns True if tiling is to blame. NaN that the model gives too is struck from the trial.
+        Returns True if tiling is to blame. NaN or Inf that the model gives too, in the same
+        output, is struck from the trial.
         """
-        wrong = [ran for ran in trial.ran.values() if ran.mismatches]
-        if not wrong or any(ran.compared and not ran.case.tiled for ran in wrong):
-            return False
-        doubted = min(wrong, key=lambda ran: (not ran.compared, cost(ran.case)))
+        while wrong := [ran for ran in trial.ran.values() if ran.mismatches]:
+            if any(ran.compared and not ran.case.tiled for ran in wrong):
+                break
+            doubted = min(wrong, key=lambda ran: (not ran.compared, cost(ran.case)))
+            if not self._is_cleared(doubted, request):
+                break
+            if doubted.compared:
+                return True
+            own = {(each.output, each.kind) for each in doubted.mismatches}
+            for ran in wrong:
+                left = tuple(m for m in ran.mismatches if (m.output, m.kind) not in own)
+                trial.ran[ran.case] = ran.model_copy(update={"mismatches": left})
+        return False
+
+    def _is_cleared(self, doubted: Ran, request: Exercise) -> bool:
         case = doubted.case.exact
         self.references.ask([case])
-        if self.references.has(case):
-            alone = {"cases": (case,), "optional_cases": (), "usual": None}
-            again = run_trial(self.workers, request.model_copy(update=alone)).ran.get(case)
-            cleared = again is not None and not again.error and not again.mismatches
-        else:
-            cleared = not doubted.compared and self.references.works(case) is False
-        if cleared and not doubted.compared:
-            trial.ran |= {ran.case: ran.model_copy(update={"mismatches": ()}) for ran in wrong}
-        return cleared and doubted.compared
+        if not self.references.has(case):
+            return not doubted.compared and self.references.works(case) is False
+        alone = {"cases": (case,), "optional_cases": (), "usual": None}
+        again = run_trial(self.workers, request.model_copy(update=alone)).ran.get(case)
+        return again is not None and not again.error and not again.mismatches
 
     def _measure_ranges(self, wrong: list[Case], recipe: Recipe) -> Ranges | None:
         """Of the nodes that still run in FP16."""

@@ -64,7 +64,10 @@ def make_plan(subject: Subject, profiles: Sequence[Profile]) -> Plan:
     usual = next((case for case in anchors if case.shapes == asked), anchors[1])
     # An anchor that is never tiled has its samples already.
     whole = {case.key for case in anchors if case.batch <= BASIS_ROWS}
-    samples = _sample_cases(subject.model.samples, layouts, usual)
+    samples = list(_sample_cases(subject.model.samples, layouts, usual))
+    masked = any(t.content == "mask" and len(t.dims) == 2 for t in subject.model.inputs)
+    if masked and not samples and all(case.batch == 1 for case in anchors):
+        samples.append(usual.model_copy(update={"row": 1}))  # only a second row has padding
     return Plan(
         usual=usual,
         anchors=tuple(dict.fromkeys(anchors)),

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from trt_agent.findings import Failure, Finding, Frozen
+from trt_agent.hashing import file_hash
 from trt_agent.pipeline.gate.plan import Plan
 from trt_agent.pipeline.gate.subject import Subject
-from trt_agent.pipeline.keys import file_hash
 from trt_agent.pipeline.workers import Stopped, Workers
 from trt_agent.protocol.cases import Case, Data
 from trt_agent.protocol.events import Referred, RowsTested

@@ -29,6 +29,16 @@ def compare_detections(
     return None
 
 
+def all_doubtful(found: Detections, thresholds: Sequence[float], limits: Limits) -> bool:
+    """Whether an engine could lose every one of these detections and be excused."""
+    cut_offs = _cut_offs(found.scores, found.scores, thresholds)
+    return all(_may_come_or_go(score, cut_offs, limits) for score in found.scores)
+
+
+def _may_come_or_go(score: float, cut_offs: Array, limits: Limits) -> bool:
+    return bool(np.abs(cut_offs - score).min() <= limits.score_margin)
+
+
 def _compare_image(
     ours: Detections, theirs: Detections, thresholds: Sequence[float], limits: Limits
 ) -> str | None:
@@ -43,7 +53,7 @@ def _compare_image(
     ):
         for row in np.argsort(-side.scores):
             score = side.scores[row]
-            if row in matched or np.abs(cut_offs - score).min() <= limits.score_margin:
+            if row in matched or _may_come_or_go(score, cut_offs, limits):
                 continue
             box = ", ".join(f"{value:.4g}" for value in side.boxes[row])
             story = f"{verb} the box [{box}] with score {score:.2f}"

@@ -1,13 +1,16 @@
 """Chooses the comparison that suits each output."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trt_agent.protocol.events import Mismatch
 from trt_agent.protocol.model import ModelInfo
 from trt_agent.protocol.requests import Limits
-from trt_agent.worker.compare.detections import compare_detections
+from trt_agent.report import Tensor
+from trt_agent.worker.compare.detections import all_doubtful, compare_detections
+from trt_agent.worker.compare.flips import compare_decided
 from trt_agent.worker.compare.layouts import Layout, find_layout
 from trt_agent.worker.compare.numeric import compare_rounded, compare_tensor, is_float, non_finite
 from trt_agent.worker.compare.sets import compare_ranking, compare_rows
@@ -22,6 +25,11 @@ class Judge:
     model: ModelInfo
     limits: Limits
 
+    def of_only(self, outputs: Iterable[Tensor]) -> "Judge":
+        names = {tensor.name for tensor in outputs}
+        kept = tuple(output for output in self.model.outputs if output.name in names)
+        return replace(self, model=self.model.model_copy(update={"outputs": kept}))
+
     def compare(self, reference: Reference, actual: Arrays, batch: int) -> tuple[Mismatch, ...]:
         expected = reference.outputs
         problems: dict[str, str | None] = {}
@@ -32,16 +40,17 @@ class Judge:
             if name not in actual:
                 problems[name] = "the engine has no such output"
             elif problem := non_finite(expected[name], actual[name]):
-                broken.append(Mismatch(output=name, kind="non-finite", detail=problem))
+                broken.append(_broken(name, actual[name], problem))
             elif output.ranking and name in reference.scores:
-                scores, axis = reference.scores[name], output.ranking.axis
+                scores = reference.scores[name]
                 problems[name] = compare_ranking(
-                    expected[name], actual[name], scores, axis, self.limits
+                    expected[name], actual[name], scores, output.ranking, self.limits
                 )
             elif output.rounded:
                 problems[name] = compare_rounded(expected[name], actual[name], self.limits, batch)
             else:
-                problems[name] = compare_tensor(expected[name], actual[name], self.limits, batch)
+                compare = compare_decided if output.decided else compare_tensor
+                problems[name] = compare(expected[name], actual[name], self.limits, batch)
                 if output.selected or output.sorted:
                     listed[name] = expected[name]
         problems |= self._as_sets(listed, actual, problems, batch)
@@ -91,7 +100,7 @@ class Judge:
     def check_alone(self, actual: Arrays) -> tuple[Mismatch, ...]:
         """All that can be said of outputs that have no reference."""
         return tuple(
-            Mismatch(output=name, kind="non-finite", detail=problem)
+            _broken(name, values, problem)
             for name, values in actual.items()
             if (problem := non_finite(np.zeros(()), values))
         )
@@ -103,6 +112,8 @@ class Judge:
             lists = layout.split(selected) or ()
             if not any((found.scores > _FAINT_SCORE).any() for found in lists):
                 return "it holds no detections"
+            if all(all_doubtful(found, self.model.thresholds, self.limits) for found in lists):
+                return "each of its detections is so near a cut-off that it may come or go"
         if any(map(_undetected, outputs.values())):
             return "it holds no detections"
         if all(self._flat(values, batch) for values in outputs.values()):
@@ -119,6 +130,10 @@ class Judge:
             return values.size > batch and bool((values == values.flat[0]).all())
         constant = np.full(values.shape, np.median(values.astype(np.float32)))
         return compare_tensor(values, constant, self.limits, batch) is None
+
+
+def _broken(name: str, values: Array, problem: str) -> Mismatch:
+    return Mismatch(output=name, kind="nan" if np.isnan(values).any() else "inf", detail=problem)
 
 
 def _undetected(values: Array) -> bool:

@@ -103,21 +103,21 @@ def _excesses(expected: Array, error: Array, limits: Limits, batch: int) -> Iter
         index = int(np.argmax(errors / np.maximum(allowances, 1e-300)))
         return Excess(what.format(index), float(errors[index]), float(allowances[index]))
 
-    rms, peak = _rms(expected), np.abs(expected).max()
+    rms, peak = rms_of(expected), np.abs(expected).max()
     if expected.min() >= 0 and peak <= 1:
         error = forgive_edges(expected, error)
-    yield worst("the RMS error", _rms(error), allowed(rms))
+    yield worst("the RMS error", rms_of(error), allowed(rms))
     yield worst("the largest error", error.max(), PEAK_ALLOWANCE * allowed(peak))
     rows = batch if len(expected) == batch else 1
     if rows > 1 and expected.size >= rows * _FEWEST_IN_A_CHANNEL:
-        scale = np.maximum(_rms(expected, 0), rms)
-        yield worst("the RMS error of row {}", _rms(error, 0), allowed(scale))
+        scale = np.maximum(rms_of(expected, 0), rms)
+        yield worst("the RMS error of row {}", rms_of(error, 0), allowed(scale))
     for axis in {min(1, expected.ndim - 1), expected.ndim - 1} - {0}:
         count = expected.size // expected.shape[axis] // rows
         if count >= _FEWEST_IN_A_CHANNEL or _is_box_and_scores(expected, axis):
             where = f"channel {{}} of axis {axis}"
             typical, largest = _channel_scales(expected, axis, count)
-            yield worst(f"the RMS error of {where}", _rms(error, axis), allowed(typical))
+            yield worst(f"the RMS error of {where}", rms_of(error, axis), allowed(typical))
             peaks = error.max(_others(error, axis))
             yield worst(f"the largest error of {where}", peaks, PEAK_ALLOWANCE * allowed(largest))
 
@@ -137,11 +137,11 @@ def _channel_scales(expected: Array, axis: int, count: int) -> tuple[Array, Arra
     some of its neighbours' scale. Scores are not: they are packed beside coordinates in pixels.
     """
     others = _others(expected, axis)
-    rms, low, high = _rms(expected, axis), expected.min(others), expected.max(others)
+    rms, low, high = rms_of(expected, axis), expected.min(others), expected.max(others)
     bounded = (low >= 0) & (high <= 1)
     if bounded.all():
         # One line of a map may cross a doubtful region, and so hold much of the whole map's error.
-        return np.maximum(rms, _rms(expected) / 2) * _LINE_ALLOWANCE, high.max()
+        return np.maximum(rms, rms_of(expected) / 2) * _LINE_ALLOWANCE, high.max()
     # A channel that a ReLU has nearly silenced also lies in [0, 1], but is mostly exact zeros.
     live = np.count_nonzero(expected.any(axis))
     scores = bounded & (2 * np.count_nonzero(expected, others) > live)
@@ -150,11 +150,14 @@ def _channel_scales(expected: Array, axis: int, count: int) -> tuple[Array, Arra
     return typical, np.maximum(np.maximum(-low, high), typical)
 
 
-def _compare_integers(expected: Array, actual: Array, limits: Limits) -> str | None:
+def flips_allowed(entries: Array, limits: Limits) -> int:
     """Labels and masks flip where two scores tie. The background earns no allowance for that."""
-    _, counts = np.unique(expected, return_counts=True)
-    wrong = int((expected != actual).sum())
-    allowed = int(2 * limits.rtol * (expected.size - counts.max()) + limits.atol * expected.size)
+    _, counts = np.unique(entries, return_counts=True, axis=0 if entries.ndim > 1 else None)
+    return int(2 * limits.rtol * (len(entries) - counts.max()) + limits.atol * len(entries))
+
+
+def _compare_integers(expected: Array, actual: Array, limits: Limits) -> str | None:
+    wrong, allowed = int((expected != actual).sum()), flips_allowed(expected.ravel(), limits)
     if wrong <= allowed:
         return None
     return f"{wrong} of {expected.size} values differ, and {allowed} may"
@@ -169,7 +172,7 @@ def _others(values: Array, axis: int) -> tuple[int, ...]:
     return tuple(other for other in range(values.ndim) if other != axis)
 
 
-def _rms(values: Array, axis: int | None = None) -> Array:
+def rms_of(values: Array, axis: int | None = None) -> Array:
     """Of the whole tensor, or of each of its slices along `axis`."""
     rms: Array = np.sqrt(np.square(values).mean(None if axis is None else _others(values, axis)))
     return rms

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trt_agent.protocol.model import Ranking
 from trt_agent.protocol.requests import Limits
 from trt_agent.spec.shapes import format_shape
 from trt_agent.worker.compare.numeric import compare_tensor, is_float
@@ -11,14 +12,14 @@ _MOST_ROWS_TESTED = 500
 
 
 def compare_ranking(
-    expected: Array, actual: Array, scores: Array, axis: int, limits: Limits
+    expected: Array, actual: Array, scores: Array, ranking: Ranking, limits: Limits
 ) -> str | None:
     """Top-k or ArgMax indices are right if the reference scores them as it does its own choice."""
     if expected.shape != actual.shape:
         return f"has shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
     if not expected.size:
         return None
-    shape = list(scores.shape)
+    axis, shape = ranking.axis, list(scores.shape)
     shape[axis] = -1
     ours, theirs = (indices.reshape(shape).astype(np.int64) for indices in (expected, actual))
     if theirs.min() < 0 or theirs.max() >= scores.shape[axis]:
@@ -26,7 +27,9 @@ def compare_ranking(
     if (np.diff(np.sort(theirs, axis), axis=axis) == 0).any():
         return "names the same index twice"
     scores = np.nan_to_num(scores.astype(np.float32))
-    best, chosen = (np.sort(np.take_along_axis(scores, i, axis), axis) for i in (ours, theirs))
+    best, chosen = (np.take_along_axis(scores, indices, axis) for indices in (ours, theirs))
+    if not ranking.paired:
+        best, chosen = np.sort(best, axis), np.sort(chosen, axis)
     # The median stands in for the far end, which may be a mask's minus infinity.
     lead = np.abs(best - np.median(scores, axis, keepdims=True)).max(axis, keepdims=True)
     margin = limits.atol + limits.rtol * (lead + np.sqrt(np.square(best).mean()) / 2)

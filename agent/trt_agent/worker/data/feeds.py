@@ -43,11 +43,20 @@ class Feeds:
         outputs = self._batch(case)[1]
         return outputs if len(outputs) == len(self._data.model.outputs) else {}
 
-    def generated(self, case: Case, variant: int = 0, without: Arrays | None = None) -> Arrays:
+    def varied(self, inputs: Arrays) -> Arrays:
+        """Other inputs of the same shapes. A sample's flags may have rules, and are kept."""
+        return inputs | {
+            tensor.name: generate(tensor, inputs[tensor.name].shape, variant=1)
+            for tensor in self._data.model.inputs
+            if not tensor.is_shape and tensor.content in ("noise", "indices")
+            if tensor.dtype != "bool" or not self._data.samples
+        }
+
+    def generated(self, case: Case, without: Arrays | None = None) -> Arrays:
         return {
             tensor.name: np.array(shape, tensor.dtype).reshape([-1] * len(tensor.dims))
             if tensor.is_shape
-            else generate(tensor, shape, variant)
+            else generate(tensor, shape, variant=case.row)
             for tensor in self._data.model.inputs
             if tensor.name not in (without or ())
             for shape in [case.shapes[tensor.name]]

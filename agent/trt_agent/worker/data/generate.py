@@ -26,6 +26,10 @@ def guess_content(tensor: Tensor, limit: int | None = None) -> Input:
         content = named if named == "mask" or sized else "noise"
     elif tensor.dtype in ("uint8", "int8") and not limit:
         content = "mask" if named == "mask" else "noise"
+    elif named == "zeros" and (limit or 0) > 1:
+        content = "segments"
+    elif named == "image-size" and limit:
+        content = "indices"
     else:
         content = named or "indices"
     return Input.model_validate(dict(tensor) | {"content": content, "limit": limit})
@@ -40,13 +44,16 @@ def generate(tensor: Input, shape: tuple[int, ...], variant: int = 0) -> Array:
             values = random.randint(0, tensor.limit or 2, shape)
         case "zeros":
             values = np.zeros(shape)
+        case "segments":
+            halves = 2 * np.arange(shape[-1]) // shape[-1] if shape else np.zeros(())
+            values = np.broadcast_to(halves, shape)
         case "positions":
             positions = np.arange(shape[-1]) if shape else np.zeros(())
             values = np.broadcast_to(positions % (tensor.limit or np.inf), shape)
         case "image-size":
             values = np.full(shape, 640)
         case "mask":
-            values = _mask(shape)
+            values = _mask(shape, variant)
         case "noise":
             values = _noise(random, shape)
             if tensor.dtype == "bool":
@@ -56,11 +63,11 @@ def generate(tensor: Input, shape: tuple[int, ...], variant: int = 0) -> Array:
     return np.array(values, tensor.dtype)
 
 
-def _mask(shape: tuple[int, ...]) -> Array:
+def _mask(shape: tuple[int, ...], variant: int) -> Array:
     """Every second row of a batch of sequences is padded, so that an ignored mask shows."""
     mask = np.ones(shape, np.int8)
     if len(shape) == 2:
-        mask[1::2, shape[1] - shape[1] // 4 :] = 0
+        mask[(variant + 1) % 2 :: 2, shape[1] - shape[1] // 4 :] = 0
     return mask
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import onnx
@@ -24,13 +25,34 @@ class Flow:
         for node in self.nodes:
             for position, name in enumerate(node.input):
                 self._readers[name].append((node, position))
+        self.inputs = [value.name for value in model.graph.input]
 
-    def downstream(self, tensors: Iterable[str], stop: Collection[str] = ()) -> set[str]:
-        """The tensors whose values depend on the values of these, these included."""
+    @cached_property
+    def varying(self) -> set[str]:
+        """The tensors whose values depend on an input's."""
+        return self.downstream(self.inputs)
+
+    @cached_property
+    def sizes(self) -> dict[str, tuple[int, ...]]:
+        """Of each tensor whose rank ONNX can infer. A size that it can't is 0."""
+        graph = self._model.inferred().graph
+        return {
+            value.name: tuple(max(0, axis.dim_value) for axis in value.type.tensor_type.shape.dim)
+            for value in (*graph.input, *graph.value_info, *graph.output)
+            if value.type.tensor_type.HasField("shape")
+        }
+
+    def downstream(
+        self, tensors: Iterable[str], stop: Collection[str] = (), ends: Collection[str] = ()
+    ) -> set[str]:
+        """The tensors whose values depend on the values of these, these included.
+
+        Paths through the operators `stop` or the tensors `ends` don't count.
+        """
         reached, stop = set(tensors), SHAPE_READERS.union(stop)
         for node in self.nodes:
             if node.op_type not in stop and not reached.isdisjoint(reads(node)):
-                reached.update(name for name in node.output if name)
+                reached.update(name for name in node.output if name and name not in ends)
         return reached
 
     def uses(self, tensor: str, through: Collection[str]) -> Iterator[tuple[onnx.NodeProto, int]]:

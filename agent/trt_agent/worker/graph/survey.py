@@ -3,13 +3,13 @@
 import difflib
 import fnmatch
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import onnx
 from onnx import TensorProto, helper
 
 from trt_agent.findings import Failure, error
-from trt_agent.protocol.model import Input, ModelInfo, Output, Ranking
+from trt_agent.protocol.model import Input, ModelInfo
 from trt_agent.report import Tensor
 from trt_agent.worker.data.generate import guess_content
 from trt_agent.worker.graph.flow import RELABELLING, Flow
@@ -20,15 +20,11 @@ from trt_agent.worker.graph.model import (
     attribute,
     byte_size,
     reads,
-    subgraphs,
 )
+from trt_agent.worker.graph.traits import describe_outputs, score_thresholds
 
-_RANDOM = re.compile("Random.*|Bernoulli|Multinomial")
-_SELECTING = re.compile("TopK|NonMaxSuppression|NonZero|Compress|Unique|.*NMS.*", re.I)
 _HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
-_FLOATS = {*_HALVES, TensorProto.FLOAT, TensorProto.DOUBLE}
-_SCATTERING = {"ScatterElements", "ScatterND"}  # they put what was picked back in its place
-_COMPARING = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_RANDOM = re.compile("Random.*|Bernoulli|Multinomial")
 # Exporters make such symbols up for each axis, so they don't say which axes belong together.
 _MADE_UP_SYMBOL = re.compile(r"|\?|-1|None|unk_*\d*|.*DynamicDimension.*|.*_dynamic_axes_\d+")
 _SHAPE_INPUTS = {
@@ -60,28 +56,14 @@ def survey(model: Model, fp32_layers: Sequence[str] = ()) -> ModelInfo:
     used = {name for node in graph.node for name in reads(node)}
     unused = {tensor.name for tensor in graph.initializer} - used
     weights = [tensor for tensor in all_tensors(graph) if tensor.name not in unused]
-    varying = flow.downstream(value.name for value in graph.input)
-    choices = (name for node in graph.node for name in _choices(node) if name in varying)
-    selected = flow.downstream(choices, stop=_SCATTERING)
-    keys = flow.downstream(node.output[0] for node in graph.node if node.op_type == "TopK")
-    measured = _rounded_floats(model, flow) - selected
     return ModelInfo(
         inputs=tuple(_input(_tensor(value), flow) for value in graph.input),
-        outputs=tuple(
-            Output(
-                **dict(_tensor(value)),
-                selected=value.name in selected,
-                sorted=value.name in keys,
-                rounded=value.name in measured,
-                ranking=_ranking(value.name, flow, selected),
-            )
-            for value in graph.output
-        ),
+        outputs=describe_outputs([_tensor(value) for value in graph.output], model, flow),
         operators=frozenset(node.op_type for node in nodes),
         random_nodes=tuple(
-            f"{node.name} ({node.op_type})" for node in nodes if _RANDOM.fullmatch(node.op_type)
+            f"{node.name} ({node.op_type})" for node in nodes if _is_random(node, flow)
         ),
-        thresholds=tuple(sorted(set(_thresholds(flow)))),
+        thresholds=tuple(sorted(set(score_thresholds(flow)))),
         weight_files=model.weight_files,
         weight_bytes=sum(map(byte_size, weights)),
         fp32_weight_bytes=sum(byte_size(w) for w in weights if w.data_type == TensorProto.FLOAT),
@@ -94,26 +76,16 @@ def survey(model: Model, fp32_layers: Sequence[str] = ()) -> ModelInfo:
     )
 
 
-def _choices(node: onnx.NodeProto) -> Sequence[str]:
-    """The outputs of a node that a near tie can change by much. Sorted values aren't among them."""
-    if node.op_type == "TopK" and attribute(node, "sorted", 1):
-        return node.output[1:]
-    inner = (each for body in subgraphs(node) for each in all_nodes(body))
-    return node.output if any(_SELECTING.fullmatch(n.op_type) for n in (node, *inner)) else ()
+def shape_inputs(model: Model) -> set[str]:
+    """The inputs whose values decide a shape."""
+    flow = Flow(model)
+    return {value.name for value in model.graph.input if _input(_tensor(value), flow).is_shape}
 
 
-def _rounded_floats(model: Model, flow: Flow) -> set[str]:
-    """The integer outputs that are quantities, not labels."""
-    origins = {
-        value.name: flow.origin(value.name)
-        for value in model.graph.output
-        if value.type.tensor_type.elem_type not in (*_FLOATS, TensorProto.BOOL)
-    }
-    types = model.element_types() if origins else {}
-    quantised = {node.output[0] for node in flow.nodes if node.op_type == "QuantizeLinear"}
-    return {
-        n for n, origin in origins.items() if types.get(origin) in _FLOATS or origin in quantised
-    }
+def _is_random(node: onnx.NodeProto, flow: Flow) -> bool:
+    if node.op_type == "Dropout":  # its third input says that it is training
+        return any(flow.scalar(name) for name in node.input[2:])
+    return bool(_RANDOM.fullmatch(node.op_type))
 
 
 def _tensor(value: onnx.ValueInfoProto) -> Tensor:
@@ -137,12 +109,20 @@ def _input(tensor: Tensor, flow: Flow) -> Input:
     if len(tensor.dims) <= 1 and not tensor.dynamic and _decides_a_shape(tensor.name, flow):
         return Input(**dict(tensor) | {"is_shape": True})
     tables = [
-        # Only the first row of a table that is itself computed is sure to be there.
-        table.dims[attribute(node, "axis", 0)] if (table := flow.constant(node.input[0])) else 1
+        _table_length(node, flow)
         for node, position in flow.uses(tensor.name, through=_MOVING)
         if node.op_type == "Gather" and position == 1
     ]
     return guess_content(tensor, limit=min(tables, default=None))
+
+
+def _table_length(gather: onnx.NodeProto, flow: Flow) -> int:
+    """Of a table that is computed from the inputs, only the first row is sure to be there."""
+    name, axis = gather.input[0], attribute(gather, "axis", 0)
+    if table := flow.constant(name):
+        return int(table.dims[axis])
+    sizes = None if name in flow.varying else flow.sizes.get(name)
+    return int(sizes[axis] or 1) if sizes else 1
 
 
 def _decides_a_shape(name: str, flow: Flow) -> bool:
@@ -150,30 +130,6 @@ def _decides_a_shape(name: str, flow: Flow) -> bool:
         position in _SHAPE_INPUTS.get(node.op_type, ())
         for node, position in flow.uses(name, through=_SHAPE_ARITHMETIC)
     )
-
-
-def _ranking(name: str, flow: Flow, selected: set[str]) -> Ranking | None:
-    origin = flow.origin(name)
-    node = flow.producer.get(origin)
-    # Scores whose own rows may move can't vouch for an engine's indices.
-    if not node or not selected.isdisjoint(node.input):
-        return None
-    if node.op_type in ("ArgMax", "ArgMin"):
-        return Ranking(scores=node.input[0], axis=attribute(node, "axis", 0))
-    if node.op_type == "TopK" and origin == node.output[1]:
-        return Ranking(scores=node.input[0], axis=attribute(node, "axis", -1))
-    return None
-
-
-def _thresholds(flow: Flow) -> Iterator[float]:
-    for node in flow.nodes:
-        if node.op_type == "NonMaxSuppression":
-            found = [flow.scalar(name) for name in node.input[4:]]
-        elif node.op_type in _COMPARING:
-            found = [flow.scalar(name) for name in node.input]
-        else:
-            found = [attribute(node, name) for name in ("score_threshold", "scoreThreshold")]
-        yield from (float(value) for value in found if value is not None and 0 < value < 1)
 
 
 def _named(patterns: Sequence[str], names: list[str]) -> tuple[str, ...]:

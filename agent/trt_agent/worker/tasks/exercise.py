@@ -39,7 +39,7 @@ def exercise(request: Exercise, channel: Channel) -> None:
         if (usual := request.usual) and usual not in failed:
             reference = prepared(usual)
             if request.probe:
-                other = feeds.generated(usual, variant=1)
+                other = feeds.varied(reference.inputs)
                 channel.send(probe(session, judge, usual, reference, other, request.engine))
             channel.send(session.time(reference.inputs, usual.profile))
     except RunFailed as problem:

@@ -17,7 +17,7 @@ from trt_agent.worker.backends.trt.precision import cached_calibrator, keep_in_f
 from trt_agent.worker.channel import Channel
 from trt_agent.worker.graph.model import Model
 from trt_agent.worker.graph.prepare import prepare
-from trt_agent.worker.graph.survey import survey
+from trt_agent.worker.graph.survey import shape_inputs
 
 
 def build(library: Library, request: Build, channel: Channel) -> None:
@@ -98,7 +98,7 @@ def _configure(trt: Any, config: Any, request: Build) -> None:
 
 def _check_shape_inputs(network: Any, model: Model) -> None:
     """A range of dimensions taken for one of values would build an engine for the wrong sizes."""
-    expected = {tensor.name for tensor in survey(model).inputs if tensor.is_shape}
+    expected = shape_inputs(model)
     for index in range(network.num_inputs):
         tensor = network.get_input(index)
         if tensor.is_shape_tensor and tensor.name not in expected:
