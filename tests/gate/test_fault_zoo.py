@@ -106,6 +106,9 @@ def test_output_that_is_wrong_at_one_batch_in_between_is_caught(classic):
         ("wrong-stream", "nondeterministic-output", "wrong stream", "memcheck"),
         ("state", "nondeterministic-output", "state is kept", "initcheck"),
         ("race", "nondeterministic-output", "a race", "racecheck"),
+        ("overlap", "nondeterministic-output", "when enqueued back to back", "racecheck"),
+        ("overlap-in-graph", "nondeterministic-output", "from a CUDA graph back to", "racecheck"),
+        ("scratch-by-chance", "nondeterministic-output", "kernels race", "racecheck"),
         ("overrun", "illegal-memory-access", "16 bytes were written after output y", "memcheck"),
     ],
 )
@@ -116,6 +119,18 @@ def test_each_cause_of_unstable_output_is_named(classic, kernel, code, words, to
     assert (report.status, first.code) == ("failed", code)
     assert words in " ".join([first.message, *first.evidence])
     assert f"compute-sanitizer --tool {tool}" in first.fix
+
+
+def test_kept_state_shows_with_integer_inputs_too(classic):
+    model = models.make("g (int32[1, 64] x) => (float[1, 64] y) { y = Cast<to = 1>(x) }")
+    assert "state is kept" in classic(kernel="state").build(model).findings[0].message
+
+
+def test_an_engine_that_is_wrong_only_in_a_cuda_graph_passes_with_a_warning(classic):
+    report = classic(kernel="host-work").build(models.relu(), shapes=ROWS)
+
+    assert_verified(report, "nondeterministic-output")
+    assert "from a CUDA graph" in finding(report, "nondeterministic-output").message
 
 
 def test_drift_within_the_tolerance_is_no_error(classic):

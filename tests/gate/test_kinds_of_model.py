@@ -1,5 +1,6 @@
 """Healthy models of every kind pass, through both backends."""
 
+import numpy as np
 import pytest
 
 from tests.support import models
@@ -14,6 +15,7 @@ KINDS = {
     "sorted-detector": (models.sorted_detector, batches("images", "3x64x64")),
     "ranked-detector": (models.ranked_detector, batches("images", "3x64x64")),
     "suppressing-detector": (models.suppressing_detector, []),
+    "painted": (models.painted, []),
     "two-profiles": (models.relu, [batches("x", "256"), batches("x", "256", 8, 8, 9)]),
 }
 SIZED_BY_DATA = ("data-dependent", "suppressing-detector")
@@ -50,3 +52,18 @@ def test_on_a_gpu(rtx, kind, precision):
 
     assert_verified(report)
     assert len(report.attempts) == 1
+
+
+def test_an_input_with_rules_of_its_own_is_never_made_up_when_a_sample_has_it(cpu):
+    model = models.make(
+        """g (float[1, 16, 8] x, bool[16] keep, int64[2] size_id) => (float[1, 4, 8] y, float[2] z)
+        {
+            kept = Compress<axis = 1>(x, keep)
+            y = Reshape(kept, four)
+            z = Gather(table, size_id)
+        }""",
+        four=models.i64(1, 4, 8),
+        table=models.f32(*range(10)),
+    )
+    np.savez(cpu.folder / "sample.npz", keep=np.arange(16) % 4 == 0)
+    assert_verified(cpu.build(model, samples=[cpu.folder / "sample.npz"]))

@@ -1,34 +1,62 @@
-"""No false alarm: each healthy model passes at the first attempt, with no repair."""
+"""No false alarm: each healthy model passes at the first attempt, with no repair.
+
+On an H200, which it doesn't list, TensorRT-RTX 1.4 makes engines whose kernels race out of some
+healthy models. That alarm is true only if a plain script sees the same plan go wrong.
+"""
 
 import numpy as np
 import pytest
 
-from tests.support import exports, pretrained
-from tests.support.running import assert_verified, codes
+from tests.gpu import plain
+from tests.support import architectures, exports, pretrained
+from tests.support.running import assert_verified, codes, finding, results
 
 pytestmark = pytest.mark.gpu
 
-SUSPECT = "efficientnet_b0"
+UNSTABLE = "nondeterministic-output"
+MISBUILT = "efficientnet_b0"
 
 
-def assert_passes_in_both_precisions(bench, path, **keys):
-    reports = [bench.build(path, precision=precision, **keys) for precision in ("fp32", "fp16")]
-    for report in reports:
-        print(report.precision, report.status, [c.detail for c in report.checks], codes(report))
-    for report in reports:
-        assert_verified(report, "weak-reference")
+def usual_inputs(outcome):
+    for file in outcome.references.glob("*.npz"):
+        stored = np.load(file).items()
+        inputs = {k.removeprefix("inputs:"): v for k, v in stored if k.startswith("inputs:")}
+        if {name: values.shape for name, values in inputs.items()} == outcome.report.latency.shapes:
+            return inputs
+    raise AssertionError("the reference at the opt shapes was not kept")
+
+
+def assert_no_false_alarm(bench, path, **keys):
+    for precision in ("fp32", "fp16"):
+        outcome = bench.outcome(path, precision=precision, accept=UNSTABLE, **keys)
+        report = outcome.report
+        print(precision, report.status, [(f.code, f.message, f.evidence) for f in report.findings])
+        assert outcome.engine, report.findings
         assert len(report.attempts) == 1, str(report.attempts[0].findings)
+        enqueued, replayed = plain.wrong_shares(outcome.engine, usual_inputs(outcome))
+        print(f"a plain script: wrong in {enqueued:.2%} enqueued, {replayed:.2%} replayed")
+        if UNSTABLE in codes(report, "warning"):
+            assert enqueued or replayed, finding(report, UNSTABLE)
+            assert set(codes(report, "warning")) <= {UNSTABLE, "weak-reference"}
+            assert results(report)["accuracy"] == results(report)["shapes"] == "passed"
+        else:
+            assert_verified(report, "weak-reference")
+            assert replayed < 0.5, "the gate missed a race"
 
 
-@pytest.mark.parametrize("name", [name for name in exports.FAMILIES if name != SUSPECT])
+@pytest.mark.parametrize("name", [name for name in exports.FAMILIES if name != MISBUILT])
 def test_with_random_weights(rtx, name):
     path, shapes = exports.family(name, rtx.folder / "model.onnx")
-    assert_passes_in_both_precisions(rtx, path, shapes=shapes)
+    assert_no_false_alarm(rtx, path, shapes=shapes)
+
+
+def test_the_resnet_of_the_benchmarks(rtx):
+    assert_no_false_alarm(rtx, architectures.resnet50())
 
 
 @pytest.mark.parametrize("on_text", [False, True])
 def test_a_pretrained_text_detector(rtx, on_text):
-    assert_passes_in_both_precisions(
+    assert_no_false_alarm(
         rtx,
         pretrained.ocr_detector(),
         shapes={"x": "1x3x608x640,1x3x640x640,1x3x672x640"},
@@ -39,15 +67,15 @@ def test_a_pretrained_text_detector(rtx, on_text):
 
 
 def test_the_verdict_on_efficientnet_is_that_of_a_plain_script(rtx):
-    """The gate fails its FP32 engine on an H100 and an H200, from a batch's second row on. A
-    build and a run that share no code with ours say whether that is a false alarm."""
-    path, shapes = exports.family(SUSPECT, rtx.folder / "model.onnx")
+    """The gate fails its FP32 engine on an H100 and an H200. A build and a run that share no
+    code with ours say whether that is a false alarm."""
+    path, shapes = exports.family(MISBUILT, rtx.folder / "model.onnx")
     outcome = rtx.outcome(path, shapes=shapes)
     stored = (dict(np.load(file)) for file in outcome.references.glob("*.npz"))
     two_rows = next(each for each in stored if len(each["inputs:x"]) == 2)
     inputs, expected = two_rows.pop("inputs:x"), two_rows.popitem()[1]
 
-    run = plain_engine(path)
+    run = plain.classifier(path)
     together, apart = run(inputs), np.concatenate([run(row[None]) for row in inputs])
     errors = [
         np.linalg.norm(y - expected, axis=1) / np.linalg.norm(expected, axis=1)
@@ -56,27 +84,3 @@ def test_the_verdict_on_efficientnet_is_that_of_a_plain_script(rtx):
     print("relative error of each row, in one batch and alone:", errors, codes(outcome.report))
     assert codes(outcome.report, "error") == (["accuracy-loss"] if errors[0].max() > 0.05 else [])
     assert_verified(rtx.build(path, shapes=shapes, precision="fp16"))
-
-
-def plain_engine(path):
-    import tensorrt_rtx as trt
-    import torch
-
-    logger = trt.Logger(trt.Logger.ERROR)
-    builder, runtime = trt.Builder(logger), trt.Runtime(logger)
-    network, config = builder.create_network(0), builder.create_builder_config()
-    parser, profile = trt.OnnxParser(network, logger), builder.create_optimization_profile()
-    assert parser.parse_from_file(str(path))
-    profile.set_shape("x", *((batch, 3, 224, 224) for batch in (1, 2, 3)))
-    config.add_optimization_profile(profile)
-    engine = runtime.deserialize_cuda_engine(builder.build_serialized_network(network, config))
-    context = engine.create_execution_context()
-
-    def run(inputs, alive=(logger, runtime, engine)):
-        x, y = torch.from_numpy(inputs).cuda(), torch.zeros(len(inputs), 1000).cuda()
-        context.set_input_shape("x", inputs.shape)
-        torch.cuda.synchronize()
-        assert context.execute_v2([x.data_ptr(), y.data_ptr()])
-        return y.cpu().numpy()
-
-    return run

@@ -1,17 +1,14 @@
 """What a backend does."""
 
-from __future__ import annotations
-
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, runtime_checkable
 
 from trt_agent.protocol.events import Timed
 from trt_agent.protocol.model import Machine
 from trt_agent.protocol.requests import Build, Engine
 from trt_agent.report import Interface
-
-if TYPE_CHECKING:  # identifying a machine needs no numpy
-    from trt_agent.worker.data import Arrays
+from trt_agent.worker.data import Arrays
 
 
 class RunFailed(Exception):
@@ -43,12 +40,20 @@ class Session(Protocol):
     """A loaded engine."""
 
     interface: Interface
-    controls_memory: bool
-    """Whether Conditions have any effect."""
 
     def run(self, inputs: Arrays, profile: int, conditions: Conditions = ...) -> Result: ...
 
     def time(self, inputs: Arrays, profile: int) -> Timed: ...
+
+
+@runtime_checkable
+class DeviceSession(Session, Protocol):
+    """One on a GPU. Only there do Conditions have any effect."""
+
+    def repeat(
+        self, inputs: Arrays, profile: int, scratch_fills: Iterable[int], *, as_graph: bool
+    ) -> Generator[Arrays, None, None]:
+        """One result for each fill, from runs that follow each other as an application's do."""
 
 
 class Backend(Protocol):

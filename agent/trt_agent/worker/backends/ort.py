@@ -85,8 +85,6 @@ def _attempt(call: Any, *arguments: Any, **keywords: Any) -> Any:
 
 
 class OrtSession:
-    controls_memory = False
-
     def __init__(self, path: Path) -> None:
         try:
             model = load_model(ModelFile(path=path))

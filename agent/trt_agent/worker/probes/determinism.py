@@ -1,15 +1,23 @@
 """Provokes each cause of unstable output in turn, changing one thing at a time, and names it."""
 
+import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trt_agent.findings import Finding, error, info
+from trt_agent.findings import Finding, error, info, warning
 from trt_agent.protocol.cases import Case
 from trt_agent.protocol.events import Probed
 from trt_agent.protocol.requests import Engine
-from trt_agent.worker.backends.base import Conditions, Session
+from trt_agent.worker.backends.base import (
+    Conditions,
+    DeviceFault,
+    DeviceSession,
+    RunFailed,
+    Session,
+)
 from trt_agent.worker.compare import Judge
 from trt_agent.worker.data import Array, Arrays
 from trt_agent.worker.data.reference import Reference
@@ -18,6 +26,8 @@ _CLEAN = Conditions(output_fill=0x00, scratch_fill=0x00)
 _DIRTY = 0x7B  # a large number in every type, and no NaN, which a Max would hide
 _REPEATS = 4
 _UNSYNCED_RUNS = 3
+_BURST_FILLS = (0x00, _DIRTY, _DIRTY, _DIRTY)
+_MOST_BURST_ROUNDS, _BURST_SECONDS = 32, 0.1
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,9 @@ class _Fault:
     cure: str
     tool: str
 
+
+_Faults = list[tuple[_Fault, Sequence[str]]]
+"""Each with its evidence."""
 
 _UNWRITTEN = _Fault(
     "part of an output is never written",
@@ -52,6 +65,12 @@ _RACE = _Fault(
     "Synchronise the kernel's threads, or reduce in a fixed order",
     "racecheck",
 )
+_OVERLAP = _Fault(
+    "kernels race, and one sometimes reads memory that another has yet to write",
+    "Make each of the plugin's kernels wait for the one before it. With no plugin, TensorRT is "
+    "at fault: try another optimization_level or another release",
+    "racecheck",
+)
 
 
 class _Trial:
@@ -63,25 +82,47 @@ class _Trial:
         inputs = inputs or self._reference.inputs
         return self._session.run(inputs, self._case.profile, conditions).outputs
 
+    def takes(self, inputs: Arrays) -> bool:
+        """Made-up inputs may break a rule of the model's, which is no fault of the engine."""
+        try:
+            self.run(inputs)
+        except DeviceFault:
+            raise
+        except RunFailed:
+            return False
+        return True
+
     def differences(self, first: Arrays, second: Arrays) -> list[str]:
         """Those beyond the tolerance. Detections and rankings count as sets."""
         standard = replace(self._reference, outputs=first)
         return [str(found) for found in self._judge.compare(standard, second, self._case.batch)]
+
+    def burst(self, session: DeviceSession, clean: Arrays, *, as_graph: bool) -> list[list[str]]:
+        """How each of many quick runs differs from `clean`."""
+        deadline, fills = time.monotonic() + _BURST_SECONDS, _BURST_FILLS * _MOST_BURST_ROUNDS
+        runs = session.repeat(self._reference.inputs, self._case.profile, fills, as_graph=as_graph)
+        found: list[list[str]] = []
+        with closing(runs):
+            for run in runs:
+                found.append(self.differences(clean, run))
+                if len(found) >= len(_BURST_FILLS) and time.monotonic() > deadline:
+                    break
+        return found
 
 
 def probe(
     session: Session, judge: Judge, case: Case, usual: Reference, other: Arrays, engine: Engine
 ) -> Probed:
     """`usual` gives the inputs A, and `other` the inputs B."""
-    trial = _Trial(session, judge, case, usual)
-    probes = ["repeats", "inputs A, B, A"]
+    trial = _Trial(session, judge.of_only(session.interface.outputs), case, usual)
     runs = [trial.run() for _ in range(_REPEATS)]
-    trial.run(other)
+    probes = ["repeats", "inputs A, B, A"] if trial.takes(other) else ["repeats"]
     after_other = trial.run()
     unstable = [found for run in runs[1:] for found in trial.differences(runs[0], run)]
     drifts = [_distance(runs[0], run) for run in runs[1:]]
 
-    faults: list[tuple[_Fault, Sequence[str]]] = []
+    faults: _Faults = []
+    findings: list[Finding] = []
     if unstable:
         # What piles up moves further with each run. A race moves about the same distance.
         piles_up = drifts == sorted(drifts) and drifts[-1] > 2 * drifts[0] > 0
@@ -89,11 +130,14 @@ def probe(
         faults.append((_STATE if piles_up or settles else _RACE, unstable[:1]))
     elif changed := trial.differences(runs[-1], after_other):
         faults.append((_STATE, [f"after another input: {found}" for found in changed]))
-    elif session.controls_memory:
+    elif isinstance(session, DeviceSession):
         probes += ["output fill", "scratch fill", "stream sync"]
         faults += _memory_faults(trial, after_other)
+        if not faults:
+            probes.append("back to back")
+            faults, findings = _races(trial, session, after_other)
 
-    findings = [_finding(fault, evidence, judge, case, engine) for fault, evidence in faults]
+    findings += [_finding(fault, evidence, judge, case, engine) for fault, evidence in faults]
     if not findings and any(drifts):
         message = (
             f"The same input gives outputs up to {max(drifts):.3g} apart, within the tolerance: "
@@ -103,20 +147,37 @@ def probe(
     return Probed(probes=tuple(probes), findings=tuple(findings))
 
 
-def _memory_faults(trial: _Trial, clean: Arrays) -> list[tuple[_Fault, Sequence[str]]]:
-    faults: list[tuple[_Fault, Sequence[str]]] = []
+def _memory_faults(trial: _Trial, clean: Arrays) -> _Faults:
+    faults: _Faults = []
     dirty = trial.run(conditions=replace(_CLEAN, output_fill=_DIRTY))
     if changed := trial.differences(clean, dirty):
         faults.append((_UNWRITTEN, _unwritten(clean, dirty) or changed))
-    dirty = trial.run(conditions=replace(_CLEAN, scratch_fill=_DIRTY))
+    soiled = replace(_CLEAN, scratch_fill=_DIRTY)
+    dirty = trial.run(conditions=soiled)
     if changed := trial.differences(clean, dirty):
-        faults.append((_SCRATCH, changed))
+        by_chance = trial.differences(dirty, trial.run(conditions=soiled))
+        faults.append((_OVERLAP if by_chance else _SCRATCH, changed))
     unsynced = (
         trial.run(conditions=replace(_CLEAN, device_sync=False)) for _ in range(_UNSYNCED_RUNS)
     )
     if changed := next(filter(None, (trial.differences(clean, run) for run in unsynced)), []):
         faults.append((_STREAM, changed))
     return faults
+
+
+def _races(trial: _Trial, session: DeviceSession, clean: Arrays) -> tuple[_Faults, list[Finding]]:
+    """Pauses hide a race between kernels, and so does scratch that still holds the last run's
+    values, which are the right ones. Some races show only in a graph, and some only outside."""
+    for how, as_graph in (("enqueued", False), ("replayed from a CUDA graph", True)):
+        runs = trial.burst(session, clean, as_graph=as_graph)
+        if as_graph and all(runs):
+            message = "Replayed from a CUDA graph, the engine gives other outputs."
+            fix = "Don't run it from one. A plugin may be doing part of its work on the host."
+            return [], [warning("nondeterministic-output", message, fix, runs[0])]
+        if wrong := list(filter(None, runs)):
+            count = f"{len(wrong)} of {len(runs)} runs differ when {how} back to back"
+            return [(_OVERLAP, [count, *wrong[0]])], []
+    return [], []
 
 
 def _finding(

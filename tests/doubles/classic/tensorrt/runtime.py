@@ -1,7 +1,9 @@
 import ctypes
+import itertools
 import os
 import pickle
 import time
+from functools import partial
 
 from cuda.bindings.runtime import SETTINGS, Device, Status
 
@@ -132,6 +134,7 @@ class IExecutionContext:
                 node.input.append(node.input[0])
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options)
         self.engine, self._addresses, self._allocators, self._previous = engine, {}, {}, None
+        self._count = itertools.count()
         self._notified = {}
         self._shapes = {name: engine.get_tensor_shape(name) for name in engine.inputs}
         self._dtypes = {
@@ -181,7 +184,7 @@ class IExecutionContext:
         elif SETTINGS.get("uncapturable"):
             return False
         else:
-            Device.capture.append(self._execute)
+            Device.capture.append(partial(self._execute, replayed=True))
         return True
 
     def _view(self, name, shape):
@@ -195,14 +198,14 @@ class IExecutionContext:
         }
         return dict(zip(self.engine.outputs, self._session.run(None, feed), strict=True))
 
-    def _execute(self):
+    def _execute(self, replayed=False):
         self._crash()
         for name, values in self._compute().items():
             if allocator := self._allocators.get(name):
                 self._addresses[name] = allocator.reallocate_output(name, 0, values.nbytes, 512)
                 allocator.notify_shape(name, values.shape)
                 self._notified[name] = values.shape
-            self._write(self._view(name, values.shape), values)
+            self._write(self._view(name, values.shape), values, replayed)
 
     def _crash(self):
         """As TensorRT 10.14.1 does: in FP16, at every batch but its profile's opt."""
@@ -221,7 +224,7 @@ class IExecutionContext:
         if batch == SETTINGS.get("faults_at"):
             Device.status = Status.cudaErrorIllegalAddress
 
-    def _write(self, target, values):
+    def _write(self, target, values, replayed):
         import numpy as np
 
         match SETTINGS.get("kernel"):
@@ -233,6 +236,14 @@ class IExecutionContext:
                 return
             case "scratch":
                 values = values + view(self._scratch, (), np.float32)
+            case "overlap" if not replayed and next(self._count) in range(20, 23):
+                values = values + view(self._scratch, (), np.float32)
+            case "overlap-in-graph" if replayed and next(self._count) % 3 == 2:
+                values = values + view(self._scratch, (), np.float32)
+            case "scratch-by-chance" if view(self._scratch, (), np.float32):
+                values = values + 100 * (next(self._count) + 1)
+            case "host-work" if replayed:
+                values = values + 1
             case "state":
                 previous, self._previous = self._previous, values
                 if previous is not None and previous.shape == values.shape:

@@ -56,6 +56,10 @@ class Binding:
         for tensor, shape in zip(self._interface.outputs, shapes, strict=True):
             self._bind_output(tensor, shape)
 
+    def upload(self) -> None:
+        for name, values in self.inputs.items():
+            self.buffers[name].write(values)
+
     def outputs(self) -> Arrays:
         self._stream.wait()
         results = {}

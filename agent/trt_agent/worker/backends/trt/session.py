@@ -1,6 +1,6 @@
 """Runs and times a loaded engine."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -23,8 +23,6 @@ _USUAL = Conditions()
 
 
 class TrtSession:
-    controls_memory = True
-
     def __init__(self, library: Library, file: Engine, channel: Channel) -> None:
         plan = read_plan(file.path)
         self._library, self._channel = library, channel
@@ -65,6 +63,17 @@ class TrtSession:
             buffers = (*binding.buffers.values(), self._scratch)
             return Result(outputs, tuple(found for each in buffers for found in each.overruns()))
 
+    def repeat(
+        self, inputs: Arrays, profile: int, scratch_fills: Iterable[int], *, as_graph: bool
+    ) -> Generator[Arrays, None, None]:
+        with self._bound(inputs, profile, Conditions(output_fill=0x00)) as binding:
+            launch = (self._capture() if as_graph else None) or self._enqueue
+            for fill in scratch_fills:
+                self._scratch.fill(fill)
+                binding.upload()
+                launch()
+                yield binding.outputs()
+
     def time(self, inputs: Arrays, profile: int) -> Timed:
         """The GPU's time for one inference. Inputs are uploaded before the clock starts."""
         call, stream = self._cuda.call, self._stream.handle
@@ -74,10 +83,7 @@ class TrtSession:
                 for name, values in binding.inputs.items()
             ]
             start, stop = call("cudaEventCreate"), call("cudaEventCreate")
-            self._enqueue()  # the first run at a shape does work that can't be captured
-            self._stream.wait()
-            waits_for_host = self._sized_by_data or self._memory.resident_weights is not None
-            replay = None if waits_for_host else self._capture()
+            replay = self._capture()
 
             def once() -> float:
                 for buffer, values in staged:
@@ -92,6 +98,10 @@ class TrtSession:
 
     def _capture(self) -> Callable[[], object] | None:
         """A function that replays one inference as a CUDA graph, if the engine allows it."""
+        self._enqueue()  # the first run at a shape does work that can't be captured
+        self._stream.wait()
+        if self._sized_by_data or self._memory.resident_weights is not None:
+            return None  # it waits for the host in mid-run
         api, call, stream = self._cuda.api, self._cuda.call, self._stream.handle
         mode = api.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
         call("cudaStreamBeginCapture", stream, mode)
@@ -99,7 +109,7 @@ class TrtSession:
         status, graph = api.cudaStreamEndCapture(stream)
         if not enqueued or int(status):
             api.cudaGetLastError()
-            self._channel.log("This engine can't be captured in a CUDA graph: timing its enqueue")
+            self._channel.log("This engine can't be captured in a CUDA graph: using its enqueue")
             return None
         executable = call("cudaGraphInstantiate", graph, 0)
         return lambda: call("cudaGraphLaunch", executable, stream)
@@ -119,8 +129,7 @@ class TrtSession:
             try:
                 self._scratch.fill(conditions.scratch_fill)
                 binding.bind(inputs, conditions.output_fill)
-                for name, values in binding.inputs.items():
-                    binding.buffers[name].write(values)
+                binding.upload()
                 yield binding
             finally:
                 self._memory.report()
