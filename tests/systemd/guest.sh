@@ -110,6 +110,7 @@ supervision() {
         within 60 "logged \"was reloaded\" -t trt-agent _PID=$pid" && [[ $(show MainPID) == "$pid" ]]'
     echo "bakend: none" >>$CONFIG
     check "a bad config fails the reload, not the daemon" '! systemctl reload trt-agent && answers healthz'
+    check "and shows in the metrics" 'within 60 "answers metrics | grep \"reload_successful 0\""'
     check "and the installer refuses it" '$INSTALLED; [[ $? == 2 && $(show MainPID) == "$pid" ]]'
     cp /tmp/good.yaml $CONFIG
     check "the watchdog has left a live daemon alone" '[[ $(show NRestarts) == 0 ]]'
