@@ -146,6 +146,12 @@ def test_check_config_prints_sizes_in_bytes_and_warns_of_a_missing_model():
     assert [finding["severity"] for finding in config["findings"]] == ["warning"]
 
 
+def test_check_config_warns_of_missing_tls_files(tmp_path):
+    (tmp_path / "c.yaml").write_text("tls: {cert_file: c.yaml, key_file: key.pem}")
+    (found,) = check_config(tmp_path / "c.yaml")[1]["findings"]
+    assert found["message"] == f"tls: {tmp_path / 'key.pem'} is not there"
+
+
 def test_check_config_refuses_a_missing_file(tmp_path):
     status, answer = check_config(tmp_path / "none.yaml")
     assert (status, answer["findings"][0]["code"]) == (2, "bad-spec")

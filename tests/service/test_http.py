@@ -9,7 +9,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from tests.service.daemon import CLI, DOCS, Daemon, codes, sha256
+from tests.service.daemon import CLI, DOCS, Daemon, codes, save_model, sha256
 from trt_agent.service.server import announce
 from trt_agent.spec.config import Address
 
@@ -130,6 +130,13 @@ def test_a_client_tells_a_wrong_token_from_a_missing_daemon(idle, daemon):
     assert (status, codes(answer)) == (2, ["unauthorized"])
     status, answer = daemon.cli_json("status")
     assert (status, codes(answer)) == (3, ["daemon-unreachable"])
+
+
+def test_a_model_may_be_named_as_builds_are(daemon):
+    model = save_model(daemon.folder / "1-abcdef.onnx")
+    daemon.configure().start()
+    _, build = daemon.cli_json("deploy", model)
+    assert daemon.cli_json("logs", "1-abcdef")[1]["id"] == build["id"]
 
 
 def test_tls(daemon):

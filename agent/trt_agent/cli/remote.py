@@ -152,7 +152,9 @@ def _switch(client: Client, model: str, verb: str, engine: str | None, as_json: 
 
 
 def _build_id(client: Client, name: str) -> str:
-    if re.match(ID, name):
+    if re.match(ID, name) and (
+        client.find("GET", "builds", name) or not client.find("GET", "models", name)
+    ):
         return name
     builds = client.call("GET", "models", name, "builds")["builds"]
     if not builds:

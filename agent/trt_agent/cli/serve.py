@@ -35,9 +35,14 @@ def check_config(file: Path, as_json: JsonFlag = False) -> None:
 
 def _missing_files(config: Config) -> list[Finding]:
     """Only warnings: a config is often checked before its models are copied, or elsewhere."""
-    return [
-        warning("bad-spec", f"models.{name}: {path} is not there", "Copy it, or mend the path.")
+    named = {
+        f"models.{name}": (entry.onnx, entry.calibration_cache, *entry.samples, *entry.plugins)
         for name, entry in config.models.items()
-        for path in (entry.onnx, entry.calibration_cache, *entry.samples, *entry.plugins)
+    }
+    tls = {"tls": (config.tls.cert_file, config.tls.key_file)} if config.tls else {}
+    return [
+        warning("bad-spec", f"{key}: {path} is not there", "Copy it, or mend the path.")
+        for key, paths in (*tls.items(), *named.items())
+        for path in paths
         if path and not os.access(path, os.F_OK)
     ]

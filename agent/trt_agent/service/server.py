@@ -69,7 +69,8 @@ class _Server(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
         )
-        with _refusing("the TLS files can't be used", "Give a PEM certificate and its key."):
+        files = f"the TLS files {settings.ssl_certfile} and {settings.ssl_keyfile}"
+        with _refusing(f"{files} can't be used", "Give a PEM certificate and its key."):
             settings.load()
         super().__init__(settings)
 
