@@ -11,7 +11,7 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from benchmarks.measure import row
+from benchmarks.measure import DESPITE_RACES, row
 from tests.service.daemon import Daemon, save_model, until
 from tests.support.machine import has_gpu
 
@@ -64,7 +64,7 @@ def deploying(bench):
         with _daemon(bench, backend="tensorrt-rtx" if has_gpu() else "onnxruntime") as daemon:
 
             def deploy():
-                daemon.cli("deploy", model, "--name", "net").check_returncode()
+                daemon.cli("deploy", model, "--name", "net", *DESPITE_RACES).check_returncode()
 
             first, again = _milliseconds(deploy) / 1e3, _milliseconds(deploy) / 1e3
             quiet = _scrapes(daemon, lambda count: count < 300)

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import pairwise
 from statistics import median
 
-from benchmarks.measure import row
+from benchmarks.measure import DESPITE_RACES, row
 from tests.support.running import COMMAND, DOUBLES
 
 POLYGRAPHY = [sys.executable, "-c", "from polygraphy.tools import main; raise SystemExit(main())"]
@@ -68,11 +68,14 @@ def whole_job(bench):
     for name in ("ResNet-50", "ViT-L"):
         # Polygraphy's own tolerance of 1e-5 fails a healthy engine. The work is the same.
         run = [*POLYGRAPHY, "run", bench.model(name), "--trt", "--onnxrt", "--atol", "1e9"]
-        ours, theirs = bench.in_turn(_ours(bench, name, "--json"), partial(bench.run, run))
+        both = _ours(bench, name, "--json", *DESPITE_RACES), partial(bench.run, run)
+        # Apart, since reading a process's memory 200 times a second can slow it down.
+        ours, theirs = bench.in_turn(*(partial(each, watched=False) for each in both))
         yield row(f"Time to a verified {name}", "s", _times(ours), _times(theirs), 0.8)
         yield f"| Of which | {_phases(ours)} | | | |"
-        target = 0.75 if name == "ViT-L" else None
-        yield row(f"Peak memory, whole job, {name}", "MiB", _peaks(ours), _peaks(theirs), target)
+        if name == "ViT-L":
+            ours, theirs = bench.in_turn(*both)
+            yield row(f"Peak memory, whole job, {name}", "MiB", _peaks(ours), _peaks(theirs), 0.75)
 
 
 def growth(bench):

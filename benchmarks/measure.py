@@ -5,17 +5,18 @@ import statistics
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from tests.support import architectures, models
-from tests.support.machine import has_gpu
+from tests.support.machine import children, has_gpu
 from trt_agent.device.memory import anonymous_bytes
 
 HEADER = "| Measure | trt-agent | Baseline | Result | Target |\n|---|---|---|---|---|"
+# TensorRT-RTX's ResNet-50 really races on some GPUs. Every check runs all the same.
+DESPITE_RACES = ("--accept", "nondeterministic-output")
 _MODELS = {
     "ResNet-50": architectures.resnet50,
     "ResNet-50 FP16": lambda: architectures.resnet50(dtype=np.float16),
@@ -37,17 +38,18 @@ class Bench:
         """Each one's results. They alternate, so that a drift of the machine hits all alike."""
         return zip(*([run() for run in contenders] for _ in range(self.rounds)), strict=True)
 
-    def run(self, command, **environment):
-        """Seconds, and peak anonymous MiB, with cold caches."""
+    def run(self, command, *, watched=True, **environment):
+        """Seconds, and peak anonymous MiB if it is `watched`, with cold caches."""
         cold = {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=self.folder), "CUDA_CACHE_DISABLE": "1"}
         with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as out:
             start, peak = time.perf_counter(), 0
             process = subprocess.Popen(
                 list(map(str, command)), stdout=out, stderr=log, env=os.environ | cold | environment
             )
-            while process.poll() is None:
+            while watched and process.poll() is None:
                 peak = max(peak, sum(anonymous_bytes(pid) or 0 for pid in _tree(process.pid)))
                 time.sleep(0.005)
+            process.wait()
             seconds = time.perf_counter() - start
             log.seek(0), out.seek(0)
             output = out.read()
@@ -64,16 +66,12 @@ class Usage:
 
 def _tree(pid):
     yield pid
-    with suppress(OSError):
-        children = Path(f"/proc/{pid}/task/{pid}/children")
-        if children.exists():
-            for child in children.read_text().split():
-                yield from _tree(int(child))
-            return
-        for stat in Path("/proc").glob("[0-9]*/stat"):  # a kernel without that file
-            with suppress(OSError):
-                if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
-                    yield int(stat.parent.name)
+    try:
+        below = set(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    except OSError:  # a kernel without that file
+        below = children(pid)
+    for child in below:
+        yield from _tree(child)
 
 
 def spread(values, unit):

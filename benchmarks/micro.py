@@ -4,7 +4,7 @@ import ctypes
 import statistics
 import time
 
-from benchmarks.measure import row
+from benchmarks.measure import DESPITE_RACES, row
 from tests.support.running import cli_json
 
 _CALLS = 2000
@@ -43,7 +43,8 @@ def health_latency(bench):
     cli_json("build", model, "-o", plan, "--backend", "tensorrt-rtx", "--no-verify")
 
     def ours():
-        status, report = cli_json("verify", plan, "--onnx", model, "--backend", "tensorrt-rtx")
+        flags = "--onnx", model, "--backend", "tensorrt-rtx", *DESPITE_RACES
+        status, report = cli_json("verify", plan, *flags)
         assert status == 0, report["findings"]
         return report["latency"]["p50_seconds"] * 1e3
 
