@@ -52,7 +52,7 @@ groups:
         for: 2h
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.model }} on {{ $labels.instance }} is held on an engine that isn't its spec's."
+          summary: "{{ $labels.model }} on {{ $labels.instance }} is held on an earlier engine."
           runbook: docs/runbook.md#trtagentmodelheld
 
       # The two workspace gauges won't do: a leaner retry lowers the limit on purpose.

@@ -115,7 +115,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, instance: a, model: net}
             exp_annotations:
-              summary: net on a is held on an engine that isn't its spec's.
+              summary: net on a is held on an earlier engine.
               runbook: docs/runbook.md#trtagentmodelheld
 
   - name: WorkspaceMismatch, only for that finding

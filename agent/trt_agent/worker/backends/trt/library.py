@@ -11,7 +11,7 @@ from trt_agent.spec.model import BackendName
 _HOW_TO_GET = {
     "tensorrt": "On a Jetson, install python3-libnvinfer and make the venv with "
     "--system-site-packages. Elsewhere, install tensorrt or trt-agent's `rtx` extra, "
-    "or use the backend onnxruntime.",
+    "or build for the CPU with --backend onnxruntime (`backend` in a daemon's config).",
     "tensorrt-rtx": "Install trt-agent's `rtx` extra (x86-64 only).",
 }
 
