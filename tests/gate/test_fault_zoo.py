@@ -133,6 +133,13 @@ def test_an_engine_that_is_wrong_only_in_a_cuda_graph_passes_with_a_warning(clas
     assert "from a CUDA graph" in finding(report, "nondeterministic-output").message
 
 
+def test_a_cuda_graph_is_no_excuse_for_an_engine_that_never_ran_from_one(classic):
+    report = classic(kernel="overlap-late", uncapturable=True).build(models.relu(), shapes=ROWS)
+
+    assert codes(report, "error") == ["nondeterministic-output"]
+    assert "when enqueued back to back" in report.findings[0].evidence[0]
+
+
 def test_drift_within_the_tolerance_is_no_error(classic):
     report = classic(kernel="drift", uncapturable=True).build(models.relu(), shapes=ROWS)
 

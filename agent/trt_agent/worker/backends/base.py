@@ -50,6 +50,9 @@ class Session(Protocol):
 class DeviceSession(Session, Protocol):
     """One on a GPU. Only there do Conditions have any effect."""
 
+    captured: bool
+    """Whether the last call for a CUDA graph got one. If not, its runs were enqueued."""
+
     def repeat(
         self, inputs: Arrays, profile: int, scratch_fills: Iterable[int], *, as_graph: bool
     ) -> Generator[Arrays, None, None]:

@@ -168,13 +168,15 @@ def _memory_faults(trial: _Trial, clean: Arrays) -> _Faults:
 def _races(trial: _Trial, session: DeviceSession, clean: Arrays) -> tuple[_Faults, list[Finding]]:
     """Pauses hide a race between kernels, and so does scratch that still holds the last run's
     values, which are the right ones. Some races show only in a graph, and some only outside."""
-    for how, as_graph in (("enqueued", False), ("replayed from a CUDA graph", True)):
+    for as_graph in (False, True):
         runs = trial.burst(session, clean, as_graph=as_graph)
-        if as_graph and all(runs):
+        replayed = as_graph and session.captured
+        if replayed and all(runs):
             message = "Replayed from a CUDA graph, the engine gives other outputs."
             fix = "Don't run it from one. A plugin may be doing part of its work on the host."
             return [], [warning("nondeterministic-output", message, fix, runs[0])]
         if wrong := list(filter(None, runs)):
+            how = "replayed from a CUDA graph" if replayed else "enqueued"
             count = f"{len(wrong)} of {len(runs)} runs differ when {how} back to back"
             return [(_OVERLAP, [count, *wrong[0]])], []
     return [], []

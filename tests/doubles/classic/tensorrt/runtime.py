@@ -134,7 +134,7 @@ class IExecutionContext:
                 node.input.append(node.input[0])
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options)
         self.engine, self._addresses, self._allocators, self._previous = engine, {}, {}, None
-        self._count = itertools.count()
+        self._count, self._refused_capture = itertools.count(), False
         self._notified = {}
         self._shapes = {name: engine.get_tensor_shape(name) for name in engine.inputs}
         self._dtypes = {
@@ -182,6 +182,7 @@ class IExecutionContext:
         if Device.capture is None:
             self._execute()
         elif SETTINGS.get("uncapturable"):
+            self._refused_capture = True
             return False
         else:
             Device.capture.append(partial(self._execute, replayed=True))
@@ -242,6 +243,8 @@ class IExecutionContext:
                 values = values + view(self._scratch, (), np.float32)
             case "scratch-by-chance" if view(self._scratch, (), np.float32):
                 values = values + 100 * (next(self._count) + 1)
+            case "overlap-late" if self._refused_capture:
+                values = values + 1
             case "host-work" if replayed:
                 values = values + 1
             case "state":

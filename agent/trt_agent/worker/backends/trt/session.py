@@ -27,6 +27,7 @@ class TrtSession:
         plan = read_plan(file.path)
         self._library, self._channel = library, channel
         self._sized_by_data: set[str] = set()
+        self.captured = False
         self._cuda = Cuda()
         self._memory = memory = GpuMemory(
             library, self._cuda, file.gpu_budget, [file.path], channel
@@ -98,6 +99,7 @@ class TrtSession:
 
     def _capture(self) -> Callable[[], object] | None:
         """A function that replays one inference as a CUDA graph, if the engine allows it."""
+        self.captured = False
         self._enqueue()  # the first run at a shape does work that can't be captured
         self._stream.wait()
         if self._sized_by_data or self._memory.resident_weights is not None:
@@ -112,6 +114,7 @@ class TrtSession:
             self._channel.log("This engine can't be captured in a CUDA graph: using its enqueue")
             return None
         executable = call("cudaGraphInstantiate", graph, 0)
+        self.captured = True
         return lambda: call("cudaGraphLaunch", executable, stream)
 
     @contextmanager
