@@ -126,6 +126,17 @@ def test_it_is_caught(cpu, make, fault):
     assert codes(held_to(cpu, make(), make(**fault)), "error") == ["accuracy-loss"]
 
 
+def test_two_inputs_of_one_shape_count_as_one_shape(cpu):
+    sound = {check.name: check.detail for check in cpu.build(reading()).checks}
+    assert sound["shapes"] == "1 of 1 shapes run"
+    assert sound["accuracy"] == "agrees with ONNX Runtime on 2 inputs at 1 shape"
+
+    wrong = held_to(cpu, reading(), reading(words=QUANTISED[::-1]))
+    assert [each.result for each in wrong.shapes] == ["wrong"] * 2
+    assert "wrong at 1 of 1 shapes" in [check.detail for check in wrong.checks]
+    assert finding(wrong, "accuracy-loss").message.count("mask=1x16") == 1
+
+
 def test_the_models_own_infinity_excuses_no_nan(cpu):
     shapes = {"x": "1x4,1x16,1x32"}
     assert_verified(cpu.build(banning(), shapes=shapes))

@@ -87,8 +87,9 @@ def _search(
 
 
 def list_cases(cases: Sequence[Case]) -> str:
-    more = f" and {len(cases) - _MOST_LISTED} more" if len(cases) > _MOST_LISTED else ""
-    return "; ".join(map(str, cases[:_MOST_LISTED])) + more
+    shapes = list(dict.fromkeys(map(str, cases)))
+    more = f" and {len(shapes) - _MOST_LISTED} more" if len(shapes) > _MOST_LISTED else ""
+    return "; ".join(shapes[:_MOST_LISTED]) + more
 
 
 def incompatibility(blame: Blame, plan: Plan, references: References) -> Finding:

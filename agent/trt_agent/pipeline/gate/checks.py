@@ -1,6 +1,6 @@
 """The verdicts on a trial: shapes, accuracy and determinism."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from trt_agent.findings import CODES, Finding, error, warning
 from trt_agent.pipeline.audit import Verdict, judged, skipped
@@ -9,6 +9,7 @@ from trt_agent.pipeline.gate.plan import Plan
 from trt_agent.pipeline.gate.references import References
 from trt_agent.pipeline.gate.subject import Subject
 from trt_agent.pipeline.gate.trial import Trial
+from trt_agent.protocol.cases import Case
 from trt_agent.protocol.events import Ranges
 from trt_agent.protocol.requests import Engine
 from trt_agent.report import ShapeResult
@@ -46,13 +47,18 @@ def judge_shapes(trial: Trial, blame: Blame, plan: Plan, references: References)
     if trial.left_out and not trial.failure:
         message = f"The time limit left these shapes out: {list_cases(trial.left_out)}."
         findings.append(warning("shapes-left-out", message, "Raise sweep_time_limit."))
-    tried = len(trial.ran) + len(trial.deaths)
-    good = tried - len(blame.engine) - len(blame.model)
-    detail = f"{good} of {tried + len(trial.left_out)} shapes run"
+    planned = _shapes([*trial.ran, *trial.deaths, *trial.left_out])
+    good = planned - _shapes([*blame.engine, *blame.model, *trial.left_out])
+    detail = f"{len(good)} of {len(planned)} shapes run"
     verdict = judged("shapes", detail, *findings)
     if trial.failure and trial.left_out and verdict.check.result == "passed":
         return skipped("shapes", f"stopped by {trial.failure[0].code}: {detail}", *findings)
     return verdict
+
+
+def _shapes(cases: Iterable[Case]) -> set[tuple[int, str]]:
+    """Several inputs may have been tried at each."""
+    return {(case.profile, str(case)) for case in cases}
 
 
 def shape_grid(trial: Trial, blame: Blame) -> Iterator[ShapeResult]:
@@ -101,13 +107,16 @@ def judge_accuracy(
                 "fp32_layers, allow fp32, or widen `tolerance` if the difference does no harm.",
                 evidence[:_MOST_EVIDENCE],
             )
-        return judged("accuracy", f"wrong at {len(wrong)} of {len(trial.ran)} shapes", finding)
+        share = f"{len(_shapes(ran.case for ran in wrong))} of {len(_shapes(trial.ran))}"
+        return judged("accuracy", f"wrong at {share} shapes", finding)
     ran_somewhere = len(trial.failed) < len(trial.ran) + len(trial.deaths)
     if not compared and ran_somewhere and not trial.failure:
         return skipped("accuracy", "there is no reference", *_no_reference(subject, references))
     if not compared:
         return skipped("accuracy", "the engine gave no output to compare")
-    detail = f"agrees with {source} at {len(compared)} shapes"
+    shapes = len(_shapes(ran.case for ran in compared))
+    inputs = f" on {len(compared)} inputs" if len(compared) > shapes else ""
+    detail = f"agrees with {source}{inputs} at {shapes} shape{'s' * (shapes > 1)}"
     return judged("accuracy", detail, *_weaknesses(trial, references))
 
 
