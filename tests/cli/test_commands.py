@@ -98,6 +98,17 @@ def test_with_no_gpu_doctor_says_so_and_exits_3():
     assert any("libtensorrt_rtx" in path for path in report["platform"]["libraries"])
 
 
+@pytest.mark.rtx
+@pytest.mark.skipif(has_gpu(), reason="is about a machine with no GPU")
+def test_with_no_gpu_build_names_two_flags_that_work(model, tmp_path):
+    build = "build", model, "-o", "out.plan", "--shape", "x=1x256"
+    status, report = cli_json(*build, cwd=tmp_path)
+    assert (status, first(report)) == (3, "cuda-init-failed")
+    for flags in ("--backend onnxruntime", "--no-verify"):
+        assert flags in report["findings"][0]["fix"]
+        assert cli_json(*build, *flags.split(), cwd=tmp_path)[0] == 0
+
+
 def test_a_killed_command_takes_its_worker_along_and_is_cleaned_up_after(classic, model, tmp_path):
     classic(builder="hangs", record=str(seen := tmp_path / "seen"))
     command = [*COMMAND, "build", model, "-o", tmp_path / "out.plan", *SHAPE]

@@ -87,10 +87,17 @@ def check_machine(machine: Machine, *, runs: bool) -> Iterator[Finding]:
         return
     if machine.gpu_problem and (runs or machine.capabilities.builds_on_gpu):
         yield from errors(check_gpu_access(Path("/")))
-        yield machine.gpu_problem
+        yield _with_ways_round(machine.gpu_problem, machine)
     if unsupported := check_sm(machine.platform):
         yield unsupported
     yield from check_release(read_board())
+
+
+def _with_ways_round(problem: Finding, machine: Machine) -> Finding:
+    fix = f"{problem.fix} With no GPU, use --backend onnxruntime (`backend` in a daemon's config)."
+    if not machine.capabilities.builds_on_gpu:
+        fix += " Or build a TensorRT engine without running it: `trt-agent build --no-verify`."
+    return problem.model_copy(update={"fix": fix})
 
 
 def check_options(spec: ModelSpec, model: ModelInfo, machine: Machine) -> Iterator[Finding]:
