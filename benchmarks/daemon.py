@@ -103,21 +103,24 @@ def idle(bench):
 
 
 def growth(bench):
-    """One real model is copied a hundred times, and then deployed, unchanged, a thousand."""
+    """A tiny model is asked for, unchanged, a thousand times; elsewhere it is copied a hundred."""
 
     def readings(daemon):
         scrapes = _scrapes(daemon, lambda count: count < 20)
         listings = [_milliseconds(lambda: daemon.get("models")) for _ in range(20)]
         return [_resident(daemon.process.pid)], scrapes, listings
 
+    model = save_model(bench.folder / "tiny.onnx").read_bytes()
     with _daemon(bench) as daemon:
-        daemon.deploy(save_model(bench.folder / "tiny.onnx").read_bytes())
+        daemon.deploy(model)
         one = readings(daemon)
         for _ in range(1000):
             path = f"builds/{daemon.post('models/net/builds')['id']}"
             while not daemon.get(path)["finished_at"]:
                 time.sleep(0.005)
         history = readings(daemon)
+    with _daemon(bench) as daemon:
+        daemon.deploy(model)
         daemon.stop()
         for number in range(99):
             shutil.copytree(daemon.state / "models/net", daemon.state / f"models/net{number}")

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
 from itertools import pairwise
 from statistics import median
@@ -46,6 +46,11 @@ def _phases(usages):
     return ", ".join(f"{phase} {median(seconds):.1f} s" for phase, seconds in spans.items())
 
 
+def _endings(usages):
+    statuses = Counter(json.loads(usage.output)["status"] for usage in usages)
+    return ", ".join(f"{count} {status}" for status, count in statuses.items())
+
+
 def build_memory(bench):
     convert = [
         "convert",
@@ -71,8 +76,9 @@ def whole_job(bench):
         both = _ours(bench, name, "--json", *DESPITE_RACES), partial(bench.run, run)
         # Apart, since reading a process's memory 200 times a second can slow it down.
         ours, theirs = bench.in_turn(*(partial(each, watched=False) for each in both))
-        yield row(f"Time to a verified {name}", "s", _times(ours), _times(theirs), 0.8)
+        yield row(f"Time through the whole gate, {name}", "s", _times(ours), _times(theirs), 0.8)
         yield f"| Of which | {_phases(ours)} | | | |"
+        yield f"| Ending | {_endings(ours)} | | | |"
         if name == "ViT-L":
             ours, theirs = bench.in_turn(*both)
             yield row(f"Peak memory, whole job, {name}", "MiB", _peaks(ours), _peaks(theirs), 0.75)
