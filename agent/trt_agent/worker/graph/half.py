@@ -52,7 +52,7 @@ def convert_to_half(model: Model, folder: Path, keep: Collection[str] = ()) -> M
     types = model.element_types()
     floats = {name for name, kind in types.items() if kind == TensorProto.FLOAT}
     # What depends only on shapes and constants may be a size, which FP16 would round.
-    varying = Flow(model).downstream(value.name for value in graph.input)
+    varying = Flow(model).varying
     unfit = {tensor.name for tensor in graph.initializer if _is_unfit(model, tensor)}
     forms = _Forms(graph, floats)
     for node in graph.node:
