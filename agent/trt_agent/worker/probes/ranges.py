@@ -46,7 +46,7 @@ class _Span:
 
 def find_ranges(model: Model, feeds: Iterable[Arrays], kept: set[str]) -> Ranges:
     flow = Flow(model)
-    varying = flow.downstream(value.name for value in model.graph.input)
+    varying = flow.varying
     nodes = [
         node for node in flow.nodes if node.name not in kept and not varying.isdisjoint(node.input)
     ]
