@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import onnx
 import pytest
@@ -94,3 +96,52 @@ def test_a_bad_sample_is_refused_with_its_cause(tmp_path, name, write, words):
     with pytest.raises(Failure, match=words) as caught:
         describe_samples([tmp_path / name], model())
     assert caught.value.findings[0].code == "bad-sample"
+
+
+def test_an_archive_of_pictures_and_expected_words_are_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
+        archive.writestr("a.jpg", b"\xff\xd8")
+    np.savez(tmp_path / "words.npz", x=np.zeros((3, 4, 4)), y=["cat", "dog"])
+
+    for name, words in (("photos.zip", "must be unpacked"), ("words.npz", "gives y <U3 values")):
+        with pytest.raises(Failure, match=words):
+            describe_samples([tmp_path / name], model())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.png", "a.jpg"])
+def test_a_damaged_file_is_read_or_refused_and_never_a_crash(tmp_path, name):
+    path, random = tmp_path / name, np.random.RandomState(0)
+    pixels = random.randint(0, 4, (3, 4, 4), np.uint8)
+    if name == "a.npy":
+        np.save(path, pixels)
+    elif name == "a.npz":
+        np.savez_compressed(path, x=pixels)
+    else:
+        Image.fromarray(pixels[0]).save(path)
+    whole, refusals = path.read_bytes(), set()
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + random.bytes(2) + whole[at + 2 :])
+        try:
+            describe_samples([path], model())
+        except Failure as failure:
+            refusals.add(failure.findings[0].code)
+    assert refusals == {"bad-sample"}
+
+
+def test_an_output_saved_without_its_batch_axis_gets_one_as_an_input_does(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.zeros((3, 4, 4)), y=[1, 2])
+    assert feeds(tmp_path).expected(case(1, 3, 4, 4))["y"].tolist() == [[1, 2]]
+
+
+def test_a_sliver_of_a_picture_keeps_one_line_in_its_letterbox(tmp_path):
+    Image.new("RGB", (2000, 1), "white").save(tmp_path / "a.png")
+    (row,) = feeds(tmp_path, fit="letterbox", scale=1).inputs(case(1, 3, 4, 4))["x"]
+    assert row[0, :, 0].tolist() == [114, 114, 255, 114]
+
+
+def test_a_picture_that_no_input_would_get_is_refused(tmp_path):
+    Image.new("L", (4, 4)).save(tmp_path / "a.png")
+    mask = Input(name="mask", dtype="float32", dims=(1, 1, 4, 4), content="mask")
+    with pytest.raises(Failure, match="no input of the model takes one"):
+        describe_samples([tmp_path], ModelInfo(inputs=(mask,), outputs=()))

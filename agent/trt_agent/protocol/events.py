@@ -1,5 +1,6 @@
 """What a worker says while it works."""
 
+from pathlib import Path
 from typing import Literal
 
 from trt_agent.findings import Finding, Frozen
@@ -43,6 +44,8 @@ class RowsTested(Frozen):
 class Referred(Frozen):
     case: Case
     error: str | None = None
+    bad_samples: tuple[Path, ...] = ()
+    """Where the inputs came from, if the error is theirs and not their shapes'."""
     weakness: str | None = None
     """Why these outputs prove little."""
 

@@ -116,7 +116,10 @@ def incompatibility(blame: Blame, plan: Plan, references: References) -> Finding
         flags = " ".join(f"--multiple-of {each}" for each in _multiples(cases[0], blame.rules))
         fix = f"Resize or pad the input to such sizes, and say so with {flags}."
     else:
-        fix = "Narrow the range, or export the model again with no size baked in, as by a Reshape."
+        fix = (
+            "Narrow the range, or export the model again with no size baked in, as by a Reshape. "
+            "If it is the generated values that it can't take, give a sample of that shape."
+        )
     reasons = [references.refusals.get(case.exact.key, "")[:400] for case in cases[:1]]
     return (error if named else warning)("shape-incompatible", message, fix, filter(None, reasons))
 

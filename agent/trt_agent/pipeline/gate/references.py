@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from trt_agent.findings import Failure, Finding, Frozen
+from trt_agent.findings import Failure, Finding, Frozen, error
 from trt_agent.hashing import file_hash
 from trt_agent.pipeline.gate.plan import Plan
 from trt_agent.pipeline.gate.subject import Subject
@@ -50,6 +50,16 @@ def read_index(folder: Path | None) -> Index | None:
 
 def cost(case: Case) -> int:
     return sum(math.prod(shape) for shape in case.shapes.values())
+
+
+def _bad_sample(answer: Referred) -> Finding:
+    names = " or ".join(map(str, answer.bad_samples))
+    return error(
+        "bad-sample",
+        f"The model itself fails on {names}, and works on generated inputs of {answer.case}.",
+        "Correct the sample's values, or leave it out.",
+        [str(answer.error)[:400]],
+    )
 
 
 class References:
@@ -95,7 +105,9 @@ class References:
         """Compute the plan's anchors and samples, from the best source that can."""
         for kind in [self.kind] if self.kind else self._kinds():
             self.kind = kind
-            self._compute(kind, plan.anchors, plan.samples)
+            for answer in self._compute(kind, plan.anchors, plan.samples):
+                if answer.bad_samples:
+                    raise Failure(_bad_sample(answer))
             if any(self.data.references.iterdir()):
                 return
         self.kind = None
@@ -147,7 +159,9 @@ class References:
         if self._build_fp32:
             yield "fp32-engine"
 
-    def _compute(self, kind: Kind, tileable: Sequence[Case], exact: Sequence[Case]) -> None:
+    def _compute(
+        self, kind: Kind, tileable: Sequence[Case], exact: Sequence[Case]
+    ) -> list[Referred]:
         original = kind == "onnxruntime"
 
         def lacking(case: Case) -> bool:
@@ -156,14 +170,14 @@ class References:
         tileable = [case for case in tileable if lacking(case.tiled_if(self.rows_independent))]
         exact = [case for case in exact if lacking(case)]
         if not tileable and not exact:
-            return
+            return []
         try:
             source = self._source(kind)
         except Stopped:
             raise
         except Failure as failure:
             self.problems += failure.findings
-            return
+            return []
         request = Refer(
             source=source,
             data=self.data,
@@ -185,6 +199,7 @@ class References:
         for path in self.data.references.glob("*.npz"):
             if path.stem not in self.made:  # its writer was stopped halfway
                 path.unlink()
+        return run.all(Referred)
 
     def _source(self, kind: Kind) -> ModelFile | Engine | None:
         if kind == "fp32-engine":

@@ -43,6 +43,10 @@ class Feeds:
         outputs = self._batch(case)[1]
         return outputs if len(outputs) == len(self._data.model.outputs) else {}
 
+    def sources(self, case: Case) -> list[Path]:
+        """The samples that the case's inputs come from."""
+        return [sample.path for sample in self._taken(case)]
+
     def varied(self, inputs: Arrays) -> Arrays:
         """Other inputs of the same shapes. A sample's flags may have rules, and are kept."""
         return inputs | {
@@ -62,8 +66,8 @@ class Feeds:
             for shape in [case.shapes[tensor.name]]
         }
 
-    def _batch(self, case: Case) -> tuple[Arrays, Arrays]:
-        """Inputs and expected outputs of as many samples as it takes to fill the batch."""
+    def _taken(self, case: Case) -> list[Sample]:
+        """As many samples as it takes to fill the batch."""
         taken: list[Sample] = []
         rows = 0
         for sample in self._fitting(case):
@@ -73,9 +77,13 @@ class Feeds:
             rows += self._rows(sample, case) or case.batch
             if rows >= case.batch:
                 break
-        if not taken or not rows:
+        return taken if rows else []
+
+    def _batch(self, case: Case) -> tuple[Arrays, Arrays]:
+        """The inputs and the expected outputs that samples give."""
+        if not (taken := self._taken(case)):
             return {}, {}
-        first = taken[0]
+        first, rows = taken[0], sum(self._rows(sample, case) or case.batch for sample in taken)
         if len(taken) == 1 and rows == case.batch:
             return first.inputs, first.expected
         order = (case.row + np.arange(case.batch)) % rows
@@ -127,7 +135,7 @@ class Feeds:
 
         inputs = {}
         for tensor in self._data.model.inputs:
-            if takes_images(tensor) and tensor.content == "noise":
+            if takes_images(tensor):
                 shape = case.shapes[tensor.name]
                 row = image_row(path, tensor, shape, self._data.preprocess)
                 inputs[tensor.name] = (

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from trt_agent.findings import Failure, error
+from trt_agent.protocol.model import Input
 from trt_agent.report import Tensor
 from trt_agent.spec.model import Preprocess
 from trt_agent.worker.data import Array
@@ -14,9 +15,11 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LETTERBOX_GREY = 114  # what YOLO models are trained with
 
 
-def takes_images(tensor: Tensor) -> bool:
+def takes_images(tensor: Input) -> bool:
     dims = tensor.dims
-    return len(dims) == 4 and (dims[1] in _MODES or dims[3] in _MODES or isinstance(dims[1], str))
+    if tensor.content != "noise" or len(dims) != 4:
+        return False
+    return dims[1] in _MODES or dims[3] in _MODES or isinstance(dims[1], str)
 
 
 def open_image(path: Path) -> Image.Image:
@@ -26,7 +29,7 @@ def open_image(path: Path) -> Image.Image:
             if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
                 return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             return image.copy()
-    except (OSError, ValueError, Image.DecompressionBombError) as problem:
+    except Exception as problem:  # noqa: BLE001 (each decoder has its own for a damaged file)
         message = f"{path} can't be read as an image: {problem}"
         raise Failure(error("bad-sample", message, "Remove it, or save it again.")) from None
 
@@ -40,8 +43,7 @@ def image_row(path: Path, tensor: Tensor, shape: tuple[int, ...], how: Preproces
         raise Failure(error("bad-sample", message, "Give one mean and std, or one a channel."))
     image = open_image(path).convert(_MODES[channels])
     if how.fit == "letterbox":
-        grey = (_LETTERBOX_GREY,) * channels
-        image = ImageOps.pad(image, (width, height), Image.Resampling.BILINEAR, color=grey)
+        image = _letterboxed(image, width, height)
     else:
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     pixels: Array = np.asarray(image, np.float32).reshape(height, width, channels)
@@ -50,3 +52,13 @@ def image_row(path: Path, tensor: Tensor, shape: tuple[int, ...], how: Preproces
     if "float" in tensor.dtype:
         pixels = (pixels * how.scale - np.array(how.mean)) / np.array(how.std)
     return (pixels if channels_last else pixels.transpose(2, 0, 1))[None].astype(tensor.dtype)
+
+
+def _letterboxed(image: Image.Image, width: int, height: int) -> Image.Image:
+    """As `ImageOps.pad`, which fails where a side would shrink to less than a pixel."""
+    scale = min(width / image.width, height / image.height)
+    wide, high = (max(1, round(side * scale)) for side in image.size)
+    box = Image.new(image.mode, (width, height), (_LETTERBOX_GREY,) * len(image.mode))
+    corner = round((width - wide) / 2), round((height - high) / 2)
+    box.paste(image.resize((wide, high), Image.Resampling.BILINEAR), corner)
+    return box

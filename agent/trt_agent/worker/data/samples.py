@@ -1,6 +1,5 @@
 """The user's samples: images, `.npy`, `.npz`, and the ONNX zoo's `test_data_set_N` folders."""
 
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -91,14 +90,14 @@ def shape_of(tensor: Input, values: Array) -> tuple[int, ...]:
 def read_sample(path: Path, model: ModelInfo) -> Sample:
     try:
         arrays = _read_zoo(path, model) if path.is_dir() else _read_file(path)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as problem:
+    except Exception as problem:  # noqa: BLE001 (numpy, zipfile and zlib each have their own)
         fix = "Give a JPEG or PNG, or numbers saved by numpy.save or numpy.savez."
         raise _bad(f"{path} can't be read: {problem}", fix) from None
     if arrays is None:
         return Sample(path)
     inputs = {tensor.name: tensor for tensor in model.inputs}
-    outputs = {tensor.name for tensor in model.outputs}
-    if len(arrays) == len(inputs) == 1 and outputs.isdisjoint(arrays):
+    outputs = {tensor.name: tensor for tensor in model.outputs}
+    if len(arrays) == len(inputs) == 1 and outputs.keys().isdisjoint(arrays):
         arrays = dict(zip(inputs, arrays.values(), strict=True))
     unknown = [name for name in arrays if name not in inputs and name not in outputs]
     if unknown or inputs.keys().isdisjoint(arrays):
@@ -108,8 +107,8 @@ def read_sample(path: Path, model: ModelInfo) -> Sample:
         )
     return Sample(
         path,
-        {name: _conform(path, inputs[name], arrays[name]) for name in arrays if name in inputs},
-        {name: arrays[name] for name in arrays if name not in inputs},
+        {n: _conform(path, inputs[n], arrays[n]) for n in arrays if n in inputs},
+        {n: _expected(path, outputs[n], arrays[n]) for n in arrays if n not in inputs},
     )
 
 
@@ -121,7 +120,10 @@ def _read_file(path: Path) -> Arrays | None:
         return {path.stem: np.load(path)}
     if head.startswith(b"PK"):
         with np.load(path) as archive:
-            return dict(archive)
+            members = dict(archive)
+        if others := [name for name, member in members.items() if isinstance(member, bytes)]:
+            raise ValueError(f"it is an archive of {others[0]}, which must be unpacked")
+        return members
     if path.suffix.lower() in _IMAGES or head.startswith((b"\xff\xd8", b"\x89PNG")):
         return None
     raise ValueError("it is no kind of sample")
@@ -147,9 +149,27 @@ def _read_zoo(folder: Path, model: ModelInfo) -> Arrays:
     return arrays
 
 
+def _with_batch_axis(tensor: Tensor, values: Array) -> Array:
+    return values[None] if values.ndim == len(tensor.dims) - 1 else values
+
+
+def _is_numeric(tensor: Tensor, values: Array) -> bool:
+    return values.dtype.kind in "biuf" or values.dtype == tensor.dtype
+
+
+def _cannot_hold(path: Path, tensor: Tensor, values: Array) -> Failure:
+    message = f"{path} gives {tensor.name} {values.dtype} values that {tensor.dtype} can't hold."
+    return _bad(message, f"Save {tensor.name} as {tensor.dtype}.")
+
+
+def _expected(path: Path, tensor: Tensor, values: Array) -> Array:
+    if not _is_numeric(tensor, values):
+        raise _cannot_hold(path, tensor, values)
+    return _with_batch_axis(tensor, values)
+
+
 def _conform(path: Path, tensor: Tensor, values: Array) -> Array:
-    if values.ndim == len(tensor.dims) - 1:
-        values = values[None]
+    values = _with_batch_axis(tensor, values)
     # The first axis may differ: rows are tiled to fill a batch.
     sizes = list(zip(tensor.dims, values.shape, strict=False))[1:]
     if values.ndim != len(tensor.dims) or any(isinstance(d, int) and d != s for d, s in sizes):
@@ -158,12 +178,9 @@ def _conform(path: Path, tensor: Tensor, values: Array) -> Array:
             f"and the model takes {format_shape(tensor.dims)}.",
             "Save the sample as the model's input, after preprocessing.",
         )
-    numeric = values.dtype.kind in "biuf" or values.dtype == tensor.dtype
-    with np.errstate(all="ignore"):
-        converted = values.astype(tensor.dtype) if numeric else values
-    if not numeric or ("float" not in tensor.dtype and (converted != values).any()):
-        message = (
-            f"{path} gives {tensor.name} {values.dtype} values that {tensor.dtype} can't hold."
-        )
-        raise _bad(message, f"Save the sample as {tensor.dtype}.")
-    return converted
+    if _is_numeric(tensor, values):
+        with np.errstate(all="ignore"):
+            converted = values.astype(tensor.dtype)
+        if "float" in tensor.dtype or (converted == values).all():
+            return converted
+    raise _cannot_hold(path, tensor, values)

@@ -16,6 +16,8 @@ _FURTHEST = 8  # times the failing size
 def find_rule(case: Case, axes: Sequence[Axis], works: Callable[[Case], bool]) -> Rule | None:
     """The smallest multiple that works on every side of the case, and the axes that need it."""
     works = cache(works)
+    if works(case):  # it was the values that failed, and any rule would be made up
+        return None
 
     def snapped(moved: Sequence[Axis], multiple: int, step: int) -> Case:
         result = case

@@ -1,6 +1,8 @@
 """Computes and stores the outputs that an engine is held to."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -33,12 +35,11 @@ def refer(request: Refer, channel: Channel) -> None:
             return load_reference(data, case)
         done.add(case.key)
         try:
-            reference = source(case, feeds.inputs(case))
-            for name, values in reference.outputs.items():
-                if values.size and is_float(values) and np.isnan(values).all():
-                    raise RunFailed(f"the model itself gives only NaN in {name} for these inputs")
+            reference = _usable(source(case, feeds.inputs(case)))
         except RunFailed as problem:
-            channel.send(Referred(case=case, error=str(problem)))
+            original = isinstance(request.source, ModelFile)
+            blamed = _samples_at_fault(case, feeds, source) if original else ()
+            channel.send(Referred(case=case, error=str(problem), bad_samples=blamed))
             return None
         reference.save(data.reference_file(case))
         channel.send(Referred(case=case, weakness=judge.weakness(reference.outputs, case.batch)))
@@ -52,6 +53,22 @@ def refer(request: Refer, channel: Channel) -> None:
         store(case.tiled_if(independent).basis)
     for case in request.exact:
         store(case)
+
+
+def _usable(reference: Reference) -> Reference:
+    for name, values in reference.outputs.items():
+        if values.size and is_float(values) and np.isnan(values).all():
+            raise RunFailed(f"the model itself gives only NaN in {name} for these inputs")
+    return reference
+
+
+def _samples_at_fault(case: Case, feeds: Feeds, source: Source) -> tuple[Path, ...]:
+    """Those of a case that failed, if generated inputs of the same shapes don't."""
+    with suppress(RunFailed):
+        if samples := feeds.sources(case):
+            _usable(source(case, feeds.generated(case)))
+            return tuple(samples)
+    return ()
 
 
 def _open(request: Refer, feeds: Feeds, channel: Channel) -> Source:
