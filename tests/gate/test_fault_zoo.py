@@ -55,6 +55,21 @@ def test_the_sweep_goes_on_after_a_cuda_fault_and_shows_which_shapes_pass(classi
     assert grid(report) == {1: "passed", 2: "passed", 3: "crashed", 4: "passed", 5: "passed"}
 
 
+@pytest.mark.parametrize("symbol", ["batch", "b"])
+def test_every_batch_is_run_though_a_recurrent_state_has_it_second(classic, symbol):
+    model = models.make(
+        f"""g (float[{symbol}, 16] x, float[1, {symbol}, 16] h) => (float[{symbol}, 16] y) {{
+            state = Squeeze(h, first)
+            y = Add(x, state)
+        }}""",
+        first=models.i64(0),
+    )
+    report = classic(faults_at=3).build(model, shapes=batches("x", "16", opt=16, high=32))
+
+    assert codes(report, "error")[-1] == "shape-crash"
+    assert grid(report) == {n: "crashed" if n == 3 else "passed" for n in range(1, 33)}
+
+
 def test_a_batch_baked_into_a_reshape_is_the_models_fault(cpu):
     report = cpu.build(models.baked_batch(), shapes=batches("x", "4x4", low=3, opt=4, high=5))
 

@@ -13,7 +13,7 @@ from trt_agent.pipeline.gate.plan import make_plan, sizes_to_try
 from trt_agent.pipeline.gate.subject import Subject
 from trt_agent.pipeline.gate.succession import judge_interface, judge_latency
 from trt_agent.pipeline.guard import Timeline, breach
-from trt_agent.pipeline.profiles import Axis, resolve_profiles
+from trt_agent.pipeline.profiles import Axis, resolve_profiles, static_profiles
 from trt_agent.pipeline.repairs import Symptoms, next_repair
 from trt_agent.pipeline.retries import OUT_OF_MEMORY, Try, next_recipe, recall
 from trt_agent.protocol.events import Ranges
@@ -80,6 +80,13 @@ def test_axes_that_share_a_symbol_move_together_and_need_one_range():
     assert {(1, 8), (3, 8), (2, 5), (2, 7), (2, 9), (2, 98)} <= {
         c.shapes["ids"] for c in made.sweep
     }
+
+
+def test_a_batch_that_comes_second_is_swept_and_split_where_it_stands():
+    info, shapes = model(x=("time", "batch", 8)), {"x": "1x1x8,4x8x8,99x32x8"}
+    assert {case.shapes["x"][1] for case in plan(info, shapes=shapes).sweep} == {*range(1, 33)}
+    split = static_profiles(info.inputs, spec(shapes=shapes).shapes, {})
+    assert [str(each["x"]) for each in split] == [f"1x{n}x8,4x{n}x8,99x{n}x8" for n in range(1, 33)]
 
 
 def test_every_sample_is_run_even_where_the_anchors_are_tiled():

@@ -22,6 +22,8 @@ class Axis:
     max: int
     multiple: int
     is_batch: bool
+    is_rows: bool = False
+    """It comes first in the inputs that have it, so samples can be stacked along it."""
 
 
 def _bad(message: str, fix: str) -> Failure:
@@ -130,7 +132,7 @@ def find_axes(
             if isinstance(symbol, str):
                 identity = (index if symbol == "?" else symbol, sizes)
                 groups.setdefault(identity, []).append(((tensor.name, index), multiple))
-    batch = next(((t.name, 0) for t in inputs if len(t.dims) > 1 and isinstance(t.dims[0], str)), 0)
+    first, batch = _first_axis(inputs), _named_batch(inputs)
     axes = []
     for members in groups.values():
         places = tuple(place for place, _ in members)
@@ -143,9 +145,21 @@ def find_axes(
                     f"Axis {index} of {name} is to be a multiple of {multiple}, and {size} is not.",
                     f"Use {' or '.join(map(str, nearest_multiples(size, multiple)))}.",
                 )
-        is_batch = batch in places and all(index == 0 for _, index in places)
-        axes.append(Axis(places, *sizes, multiple, is_batch))
+        is_rows = first in places and all(index == 0 for _, index in places)
+        axes.append(Axis(places, *sizes, multiple, (batch or first) in places, is_rows))
     return axes
+
+
+def _first_axis(inputs: Sequence[Tensor]) -> Place | None:
+    return next(
+        ((t.name, 0) for t in inputs if len(t.dims) > 1 and isinstance(t.dims[0], str)), None
+    )
+
+
+def _named_batch(inputs: Sequence[Tensor]) -> Place | None:
+    """It needn't come first: a recurrent layer has it second, in its state and often its input."""
+    named = ((t.name, i) for t in inputs for i, d in enumerate(t.dims) if "batch" in str(d).lower())
+    return next(named, None)
 
 
 def nearest_multiples(size: int, multiple: int) -> list[int]:
@@ -168,10 +182,9 @@ def static_profiles(
         for size in range(batch.min, batch.max + 1, batch.multiple):
             if len(split) == MOST_STATIC_PROFILES:
                 return ()
-            fixed = {
-                name: Range.of(*((size, *shape[1:]) for shape in (old.min, old.opt, old.max)))
-                for name, _ in batch.places
-                for old in [profile[name]]
-            }
-            split.append(profile | fixed)
+            fixed = dict(profile)
+            for name, index in batch.places:
+                shapes = (fixed[name].min, fixed[name].opt, fixed[name].max)
+                fixed[name] = Range.of(*((*s[:index], size, *s[index + 1 :]) for s in shapes))
+            split.append(fixed)
     return tuple(split)

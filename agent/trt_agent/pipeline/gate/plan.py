@@ -37,13 +37,14 @@ class Plan(Frozen):
 def sizes_to_try(axis: Axis) -> list[int]:
     step = axis.multiple
     marks = {axis.min, axis.opt, axis.max}
-    if axis.is_batch:
+    sizes = set[int]()
+    if axis.is_batch or axis.is_rows:
         marks |= {*range(_EVERY_BATCH_UP_TO), *(1 << n for n in range(axis.max.bit_length()))}
-    sizes = {mark + offset for mark in marks for offset in (-step, 0, step)}
-    if not axis.is_batch:
+    else:
         between = range(axis.min, axis.max + 1, step)
         seeded = random.Random(f"{axis.min} {axis.max}")
         sizes.update(seeded.sample(between, min(len(between), _SEEDED_SIZES)))
+    sizes |= {mark + offset for mark in marks for offset in (-step, 0, step)}
     return sorted(size for size in sizes if axis.min <= size <= axis.max and size % step == 0)
 
 

@@ -21,7 +21,7 @@ class Space:
     def of(cls, subject: Subject, index: int, profile: Profile) -> "Space":
         inputs = subject.model.inputs
         axes = find_axes(inputs, profile, subject.spec.multiple_of)
-        dynamic = [name for axis in axes if axis.is_batch for name, _ in axis.places]
+        dynamic = [name for axis in axes if axis.is_rows for name, _ in axis.places]
         return cls(index, profile, axes, tuple(dynamic or _fixed_batch(inputs)))
 
     def at(self, edge: str) -> Case:
