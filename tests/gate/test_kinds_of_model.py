@@ -8,6 +8,7 @@ from tests.support.running import assert_verified, batches, codes
 
 KINDS = {
     "tokens": (models.tokens, {"input_ids": "1x4,2x8,3x12"}),
+    "padded": (models.attention, []),
     "all-dtypes": (models.all_dtypes, batches("half", "8")),
     "shape-tensor": (models.shape_tensor, {"size": "4x4,8x8,16x12"}),
     "data-dependent": (models.nonzero, batches("x", "64")),

@@ -106,6 +106,37 @@ def unsure_detector(boxes=BOXES):
     )
 
 
+def clamped(table=TABLE):
+    return models.make(
+        """g (int64[1, 32] ids) => (float[1, 32, 16] y) {
+            safe = Clip(ids, low, high)
+            y = Gather(table, safe)
+        }""",
+        low=np.int64(0),
+        high=np.int64(99),
+        table=table,
+    )
+
+
+def square_mask(least=0):
+    return models.make(
+        """g (float[1, 8, 8] x, float[1, 8, 8] mask) => (float[1, 8, 8] y) {
+            kept = Max(mask, least)
+            y = Mul(x, kept)
+        }""",
+        least=f32(least),
+    )
+
+
+def inpainting(colours=(0, 1, 2)):
+    return models.make(
+        """g (float[1, 3, 8, 8] masked_image) => (float[1, 3, 8, 8] y) {
+            y = Gather<axis = 1>(masked_image, colours)
+        }""",
+        colours=i64(*colours),
+    )
+
+
 def held_to(cpu, original, wrong, **keys):
     engine = cpu.outcome(wrong, verify=False, **keys).engine
     return verify(engine, cpu.spec(original), cpu.job(), Known()).report
@@ -120,6 +151,10 @@ def held_to(cpu, original, wrong, **keys):
         pytest.param(reading, {"last_place": 0}, id="wrong where padding would be"),
         pytest.param(reading, {"types": TABLE[:2] * f32(1, 0)[:, None]}, id="second segment dead"),
         pytest.param(reading, {"words": QUANTISED[[0] * 100]}, id="one row of a quantised table"),
+        pytest.param(clamped, {"table": TABLE[[0] + [1] * 99]}, id="two rows, after a Clip"),
+        pytest.param(square_mask, {"least": 1}, id="mask of three axes ignored"),
+        pytest.param(inpainting, {"colours": (2, 1, 0)}, id="a masked image is no mask"),
+        pytest.param(models.attention, {"ban": 0}, id="padding attended to"),
     ],
 )
 def test_it_is_caught(cpu, make, fault):

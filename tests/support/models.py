@@ -210,6 +210,24 @@ _HEAD_WEIGHTS = {
 }
 
 
+def attention(ban=-np.inf):
+    """With a mask as PyTorch has it: true where there is padding."""
+    return make(
+        """attention (float[1, 8, 16] x, bool[1, 8] mask) => (float[1, 8, 16] y) {
+            keys = Transpose<perm = [0, 2, 1]>(x)
+            fit = MatMul(x, keys)
+            banned = Unsqueeze(mask, second)
+            bias = Where(banned, ban, zero)
+            scores = Add(fit, bias)
+            weights = Softmax(scores)
+            y = MatMul(weights, x)
+        }""",
+        second=i64(1),
+        ban=f32(ban),
+        zero=f32(0),
+    )
+
+
 def raw_detector():
     """Boxes in pixels beside scores, in one tensor, as YOLO has them."""
     return make(

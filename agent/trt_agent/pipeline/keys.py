@@ -13,7 +13,7 @@ from trt_agent.hashing import file_hash
 from trt_agent.report import EngineFile, Platform, Report, Source
 from trt_agent.spec.model import BuildSpec, GateSpec, ModelSpec
 
-_INPUTS_VERSION = 2
+_INPUTS_VERSION = 3
 """Of the generated inputs. Raise it, and the next build computes its references anew."""
 
 

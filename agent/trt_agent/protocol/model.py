@@ -7,7 +7,10 @@ from trt_agent.findings import Finding, Frozen
 from trt_agent.report import Platform, Tensor
 from trt_agent.spec.model import IoType
 
-Content = Literal["noise", "indices", "mask", "zeros", "segments", "positions", "image-size"]
+Content = Literal[
+    "noise", "indices", "mask", "padding", "zeros", "segments", "positions", "image-size"
+]
+"""A mask is 1 where there is data. Padding is 1 where there is none, as PyTorch has it."""
 
 
 class ModelFile(Frozen):

@@ -63,7 +63,7 @@ def make_plan(subject: Subject, profiles: Sequence[Profile]) -> Plan:
     # An anchor that is never tiled has its samples already.
     whole = {case.key for case in anchors if case.batch <= BASIS_ROWS}
     samples = list(sample_cases(subject.model, spaces, usual))
-    masked = any(t.content == "mask" and len(t.dims) == 2 for t in subject.model.inputs)
+    masked = any(t.content in ("mask", "padding") and len(t.dims) > 1 for t in subject.model.inputs)
     if masked and not samples and all(case.batch == 1 for case in anchors):
         samples.append(usual.model_copy(update={"row": 1}))  # only a second row has padding
     return Plan(

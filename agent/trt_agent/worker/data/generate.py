@@ -10,7 +10,8 @@ from trt_agent.report import Tensor
 from trt_agent.worker.data import Array
 
 _NAMES = {
-    "mask": re.compile("mask", re.I),
+    "padding": re.compile("key_padding", re.I),
+    "mask": re.compile("mask(?!ed)", re.I),
     "zeros": re.compile("token_type|segment_id", re.I),
     "positions": re.compile("position", re.I),
     "image-size": re.compile("size|im_shape", re.I),
@@ -21,11 +22,12 @@ _BLOCKS = 8
 def guess_content(tensor: Tensor, limit: int | None = None) -> Input:
     """`limit` is the length of the table that the graph indexes with this input, if it does."""
     named = next((kind for kind, name in _NAMES.items() if name.search(tensor.name)), None)
-    if "float" in tensor.dtype or tensor.dtype == "bool":
-        sized = named == "image-size" and tensor.dims[-1:] == (2,)
-        content = named if named == "mask" or sized else "noise"
+    if named in ("mask", "padding"):
+        content = named
+    elif "float" in tensor.dtype or tensor.dtype == "bool":
+        content = named if named == "image-size" and tensor.dims[-1:] == (2,) else "noise"
     elif tensor.dtype in ("uint8", "int8") and not limit:
-        content = "mask" if named == "mask" else "noise"
+        content = "noise"
     elif named == "zeros" and (limit or 0) > 1:
         content = "segments"
     elif named == "image-size" and limit:
@@ -54,6 +56,8 @@ def generate(tensor: Input, shape: tuple[int, ...], variant: int = 0) -> Array:
             values = np.full(shape, 640)
         case "mask":
             values = _mask(shape, variant)
+        case "padding":
+            values = 1 - _mask(shape, variant)
         case "noise":
             values = _noise(random, shape)
             if tensor.dtype == "bool":
@@ -64,10 +68,11 @@ def generate(tensor: Input, shape: tuple[int, ...], variant: int = 0) -> Array:
 
 
 def _mask(shape: tuple[int, ...], variant: int) -> Array:
-    """Every second row of a batch of sequences is padded, so that an ignored mask shows."""
+    """Every second row of a batch ends in padding, so that an ignored mask shows."""
     mask = np.ones(shape, np.int8)
-    if len(shape) == 2:
-        mask[(variant + 1) % 2 :: 2, shape[1] - shape[1] // 4 :] = 0
+    if axis := max((axis for axis, size in enumerate(shape) if size > 1), default=0):
+        padded = shape[axis] - shape[axis] // 4
+        np.moveaxis(mask, axis, -1)[(variant + 1) % 2 :: 2, ..., padded:] = 0
     return mask
 
 

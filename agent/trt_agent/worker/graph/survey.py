@@ -42,6 +42,8 @@ _SHAPE_INPUTS = {
 }
 _SHAPE_ARITHMETIC = RELABELLING | {"Add", "Sub", "Mul", "Div", "Concat", "Gather", "Slice", "Max"}
 _MOVING = RELABELLING | {"Slice", "Transpose", "Expand", "Concat"}
+_CLAMPING = {"Clip", "Min", "Max", "Mod"}
+_MILDEST_BAN = -1e3  # of the scores that attention is to ignore
 
 
 def survey(model: Model, fp32_layers: Sequence[str] = ()) -> ModelInfo:
@@ -104,16 +106,29 @@ def _dimension(axis: onnx.TensorShapeProto.Dimension) -> int | str:
 
 
 def _input(tensor: Tensor, flow: Flow) -> Input:
+    is_mask = tensor.dtype == "bool" or guess_content(tensor).content == "mask"
+    if is_mask and _bans_attention(tensor.name, flow):
+        return Input(**dict(tensor), content="padding")
     if "int" not in tensor.dtype:
         return guess_content(tensor)
     if len(tensor.dims) <= 1 and not tensor.dynamic and _decides_a_shape(tensor.name, flow):
         return Input(**dict(tensor) | {"is_shape": True})
     tables = [
         _table_length(node, flow)
-        for node, position in flow.uses(tensor.name, through=_MOVING)
+        for node, position in flow.uses(tensor.name, through=_MOVING | _CLAMPING)
         if node.op_type == "Gather" and position == 1
     ]
     return guess_content(tensor, limit=min(tables, default=None))
+
+
+def _bans_attention(name: str, flow: Flow) -> bool:
+    """Whether a score becomes minus infinity where this input is true."""
+    return any(
+        node.op_type == "Where"
+        and position == 0
+        and (flow.scalar(node.input[1]) or 0) <= _MILDEST_BAN
+        for node, position in flow.uses(name, through=_MOVING)
+    )
 
 
 def _table_length(gather: onnx.NodeProto, flow: Flow) -> int:
