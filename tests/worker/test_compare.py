@@ -14,16 +14,12 @@ FP16 = Limits(atol=2e-3, rtol=0.05, iou=0.8, score_margin=0.05)
 seeds = st.integers(0, 1000).map(np.random.RandomState)
 
 
-def judge(names, thresholds=(), dims=(), **traits):
+def judge(names, dims=(), **traits):
+    """Each trait is the model's, or else each output's."""
+    whole = {key: traits.pop(key) for key in traits.keys() & ModelInfo.model_fields}
+    inputs = (Input(name="x", dtype="float32", dims=("batch", 1)),)
     outputs = tuple(Output(name=name, dtype="float32", dims=dims, **traits) for name in names)
-    return Judge(
-        ModelInfo(
-            inputs=(Input(name="x", dtype="float32", dims=("batch", 1)),),
-            outputs=outputs,
-            thresholds=thresholds,
-        ),
-        FP16,
-    )
+    return Judge(ModelInfo(inputs=inputs, outputs=outputs, **whole), FP16)
 
 
 def differences(expected, actual, *, scores=None, batch=1, **traits):
@@ -237,3 +233,115 @@ def test_a_flip_is_neither_garbage_nor_a_whole_image():
     assert not differences(answers, flipped, decided=True, batch=16)
     assert differences(answers, garbage, decided=True, batch=16)
     assert differences(answers, other, decided=True, batch=16)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        pytest.param(lambda random, shape: random.normal(-3, 1, shape), id="a logit"),
+        pytest.param(lambda random, shape: random.uniform(-1.5, 1.5, shape), id="an angle"),
+        pytest.param(
+            lambda random, shape: random.rand(*shape) * (random.rand(*shape) > 0.9),
+            id="scores that are mostly 0",
+        ),
+    ],
+)
+def test_coordinates_lend_no_scale_to_what_is_packed_beside_them(beside):
+    random = np.random.RandomState(9)
+    boxes = random.uniform(0, 1920, (1, 100, 4))
+    rows = np.concatenate([boxes, beside(random, (1, 100, 1))], 2).astype(np.float32)
+
+    assert "channel 4" in differences(rows, rows * [1, 1, 1, 1, 0])[0]
+    assert not differences(rows, rows.astype(np.float16))
+
+
+def test_a_dead_score_shows_beside_a_box_and_its_key_points():
+    face = np.r_[np.random.RandomState(10).uniform(50, 600, 14), 0.9][None]
+    assert differences(face, face * (np.arange(15) < 14))
+    assert not differences(face, face * 1.003)
+
+
+@pytest.mark.parametrize("threshold", [0.03, 0.5])
+def test_a_score_at_the_threshold_may_be_zeroed_and_not_all_of_them(threshold):
+    random = np.random.RandomState(11)
+    rows = np.c_[random.uniform(0, 640, (100, 4)), np.zeros(100)][None]
+    rows[0, :6, 4] = threshold + random.uniform(0, 0.04, 6)
+    flipped, dead = rows.copy(), rows * [1, 1, 1, 1, 0]
+    flipped[0, [0, 50], 4] = 0, threshold + 0.001
+
+    assert differences(rows, flipped)
+    assert not differences(rows, flipped, thresholds=(threshold,))
+    assert differences(rows, dead, thresholds=(threshold,))
+
+
+def test_boxes_in_whole_pixels_may_be_one_off_and_must_keep_their_scores():
+    rows = detections(np.random.RandomState(12))
+    rows[0, :4] = 100, 100, 104, 104
+
+    def pack(boxes):
+        return {"boxes": boxes[None].astype(np.int32), "scores": rows[None, :, 4]}
+
+    boxes = rows[:, :4]
+    assert not differences(pack(boxes), pack(boxes + 1), selected=True)
+    assert differences(pack(boxes), pack(boxes[::-1]), selected=True)
+
+
+def test_a_box_may_be_suppressed_only_by_a_rival_that_overlaps_it_about_enough():
+    def loses_the_second(shift, overlap):
+        rows = np.array(
+            [[0.5, 0.5, 100, 100, 0.9, 1], [0.5 + shift, 0.5, 100 + shift, 100, 0.8, 1]]
+        )
+        return differences(rows, rows[:1], selected=True, suppression_overlap=overlap)
+
+    assert not loses_the_second(18, overlap=0.7)  # they overlap by 0.69
+    assert not loses_the_second(45, overlap=0.4)  # and here by 0.38
+    assert loses_the_second(45, overlap=0.7)
+
+
+def test_no_more_than_a_fifth_may_be_lost_to_rivals():
+    first = np.array([[x + 0.5, 0.5, x + 100, 100, 0.9, 1] for x in range(0, 1000, 200)])
+    rows = np.r_[first, first + np.array([35, 0, 35, 0, -0.1, 0])]
+
+    assert not differences(rows, rows[:8], selected=True)
+    assert differences(rows, rows[:7], selected=True)
+
+
+def test_rows_beside_sorted_scores_may_change_places_only_in_a_near_tie():
+    scores = np.array([[0.9, 0.899, 0.5, 0.3, 0.1]], np.float32)
+    outputs = (
+        Output(name="scores", dtype="float32", dims=(1, 5), sorted=True),
+        Output(name="names", dtype="int64", dims=(1, 5), selected=True),
+    )
+    reference = Reference({}, {"scores": scores, "names": np.array([[7, 3, 9, 1, 4]])}, {})
+
+    def differs(*names):
+        actual = {"scores": scores, "names": np.array([names])}
+        return Judge(ModelInfo(inputs=(), outputs=outputs), FP16).compare(reference, actual, 1)
+
+    assert not differs(3, 7, 9, 1, 4)
+    assert not differs(7, 3, 9, 1, 8)  # the last tied with one that was left out
+    assert differs(7, 3, 1, 9, 4)
+    assert differs(7, 3, 8, 1, 4)
+
+
+@given(
+    seeds,
+    st.sampled_from([(10,), (1, 10), (8, 6), (3, 8, 8)]),
+    st.sampled_from([1, 2, 8]),
+    st.sampled_from(["rand", "randn"]),
+)
+def test_with_no_graph_an_output_is_held_to_its_order(random, shape, batch, draw):
+    values = np.repeat(getattr(random, draw)(1, *shape), batch, 0)  # as a tiled sample gives
+    unknown = {"has_graph": False, "dims": values.shape, "batch": batch}
+    assert differences(values, values[..., ::-1], **unknown)
+    assert not differences(values, values.astype(np.float16), **unknown)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_with_no_graph_sorted_detections_are_still_a_set(layout):
+    rows, pack = detections(np.random.RandomState(14)), LAYOUTS[layout]
+    rows[1, 4] = rows[0, 4] - 0.001
+    swapped = np.r_[rows[1::-1], rows[2:]]
+
+    assert not differences(pack(rows), pack(swapped), has_graph=False)
+    assert differences(pack(rows), pack(rows * [1, 1, 1, 1, 0, 1]), has_graph=False)

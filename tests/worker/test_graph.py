@@ -235,6 +235,7 @@ def test_the_survey_knows_what_each_tensor_is(load):
     assert survey(load(models.top_k())).outputs[1].ranking.scores == "odds"
     detector = survey(load(models.suppressing_detector()))
     assert (detector.thresholds, detector.outputs[0].selected) == ((0.5,), True)
+    assert detector.suppression_overlap == pytest.approx(0.6)
     assert survey(load(models.overflowing()), ["*oo*", "mean"]).fp32_nodes == ("root", "mean")
     with pytest.raises(Failure, match="no node of the model is named 'rot'"):
         survey(load(models.overflowing()), ["rot"])

@@ -58,10 +58,14 @@ class SampleInfo(Frozen):
 class ModelInfo(Frozen):
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
+    has_graph: bool = True
+    """False if only an engine was seen, so that what each output is must be guessed."""
     operators: frozenset[str] = frozenset()
     random_nodes: tuple[str, ...] = ()
     thresholds: tuple[float, ...] = ()
     """The scores below which the graph drops a detection."""
+    suppression_overlap: float | None = None
+    """The least overlap at which the graph lets one detection suppress another."""
     weight_files: tuple[str, ...] = ()
     weight_bytes: int = 0
     fp32_weight_bytes: int = 0

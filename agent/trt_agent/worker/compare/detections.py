@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trt_agent.protocol.model import ModelInfo
 from trt_agent.protocol.requests import Limits
 from trt_agent.worker.compare.layouts import Detections, Layout
 from trt_agent.worker.compare.numeric import compare_tensor
 from trt_agent.worker.data import Array, Arrays
 
-_RIVAL_OVERLAP = 0.3  # suppression thresholds start about here
+_USUAL_SUPPRESSION = 0.4  # where the graph doesn't say: thresholds start about here
+_BY_A_HAIR = 0.1
 _CONTESTED_SHARE = 0.2
 _SHORTEST_TOP_K = 5
 _HIGHEST_UNSEEN_THRESHOLD = 0.5
@@ -18,13 +20,13 @@ _COORDINATE_STEP = 2.0**-9  # two steps of FP16, which is all the size that a ti
 
 
 def compare_detections(
-    layout: Layout, expected: Arrays, actual: Arrays, thresholds: Sequence[float], limits: Limits
+    layout: Layout, expected: Arrays, actual: Arrays, model: ModelInfo, limits: Limits
 ) -> str | None:
     ours, theirs = layout.split(expected), layout.split(actual)
     if ours is None or theirs is None or len(ours) != len(theirs):
         return "its boxes, scores and classes are not laid out as the reference's are"
     for image, pair in enumerate(zip(ours, theirs, strict=True)):
-        if problem := _compare_image(*pair, thresholds, limits):
+        if problem := _compare_image(*pair, model, limits):
             return f"in image {image}, {problem}" if len(ours) > 1 else problem
     return None
 
@@ -40,26 +42,29 @@ def _may_come_or_go(score: float, cut_offs: Array, limits: Limits) -> bool:
 
 
 def _compare_image(
-    ours: Detections, theirs: Detections, thresholds: Sequence[float], limits: Limits
+    ours: Detections, theirs: Detections, model: ModelInfo, limits: Limits
 ) -> str | None:
     corners = bool((ours.boxes[:, 2:] >= ours.boxes[:, :2]).all())
     pairs = _match(ours, theirs, corners, limits)
-    cut_offs = _cut_offs(ours.scores, theirs.scores, thresholds)
-    contested: list[str] = []
+    cut_offs = _cut_offs(ours.scores, theirs.scores, model.thresholds)
+    rivalry = (model.suppression_overlap or _USUAL_SUPPRESSION) - _BY_A_HAIR
+    most_contested = math.ceil(_CONTESTED_SHARE * max(len(ours.scores), len(theirs.scores)))
     wrong: list[str] = []
     for side, other, matched, verb in (
         (ours, theirs, set(pairs), "misses"),
         (theirs, ours, set(pairs.values()), "adds"),
     ):
+        contested: list[str] = []
         for row in np.argsort(-side.scores):
             score = side.scores[row]
             if row in matched or _may_come_or_go(score, cut_offs, limits):
                 continue
             box = ", ".join(f"{value:.4g}" for value in side.boxes[row])
             story = f"{verb} the box [{box}] with score {score:.2f}"
-            (contested if _is_contested(side, row, other, corners, limits) else wrong).append(story)
-    if len(contested) > math.ceil(_CONTESTED_SHARE * (len(ours.scores) + len(theirs.scores))):
-        wrong += contested
+            has_rival = _is_contested(side, row, other, corners, rivalry, limits)
+            (contested if has_rival else wrong).append(story)
+        if len(contested) > most_contested:
+            wrong += contested
     if wrong:
         counts = f"{len(pairs)} of {len(ours.scores)} detections match"
         return f"{counts}, of the engine's {len(theirs.scores)}; it {wrong[0]}"
@@ -69,7 +74,9 @@ def _compare_image(
 
 def _match(ours: Detections, theirs: Detections, corners: bool, limits: Limits) -> dict[int, int]:
     """One to one, the best overlaps first."""
-    step = _COORDINATE_STEP * np.abs(ours.boxes).max(initial=0)
+    furthest = np.abs(ours.boxes).max(initial=0)
+    in_whole_pixels = furthest > 1 and not (ours.boxes % 1).any()
+    step = _COORDINATE_STEP * furthest + in_whole_pixels
     candidates = []
     for row, box in enumerate(ours.boxes):
         distance = np.abs(theirs.boxes - box).max(1)
@@ -99,11 +106,11 @@ def _cut_offs(ours: Array, theirs: Array, thresholds: Sequence[float]) -> Array:
 
 
 def _is_contested(
-    side: Detections, row: int, other: Detections, corners: bool, limits: Limits
+    side: Detections, row: int, other: Detections, corners: bool, rivalry: float, limits: Limits
 ) -> bool:
     """Whether a rival may have suppressed it by a hair, or two of its classes may have tied."""
     score, overlap = side.scores[row], _overlap(side.boxes[row], other.boxes, corners)
-    rival = (overlap >= _RIVAL_OVERLAP) & (other.scores >= score - limits.score_margin)
+    rival = (overlap > max(rivalry, 0)) & (other.scores >= score - limits.score_margin)
     same_box = overlap >= limits.iou
     relabelled = (other.labels != side.labels[row]).any(1)
     # Two classes can tie only at half the probability or less.

@@ -1,12 +1,15 @@
 """Compares floats that follow from discrete decisions, a few of which a near tie may flip."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from trt_agent.protocol.requests import Limits
-from trt_agent.worker.compare.numeric import compare_tensor, flips_allowed, rms_of
+from trt_agent.worker.compare.numeric import compare_tensor, flips_allowed, is_float, rms_of
 from trt_agent.worker.data import Array
 
 _MOST_OF_AN_IMAGE = 0.5
+_MOST_OF_THE_DOUBTFUL = 0.5
 
 
 def compare_decided(expected: Array, actual: Array, limits: Limits, batch: int) -> str | None:
@@ -25,6 +28,24 @@ def compare_decided(expected: Array, actual: Array, limits: Limits, batch: int) 
     ):
         return problem
     return compare_tensor(ours[~flipped], theirs[~flipped], limits)
+
+
+def compare_thresholded(
+    expected: Array, actual: Array, thresholds: Sequence[float], limits: Limits, batch: int
+) -> str | None:
+    """As any floats, but that a score at a threshold may be kept on one side and 0 on the other."""
+    problem = compare_tensor(expected, actual, limits, batch)
+    if not problem or not thresholds or expected.shape != actual.shape or not is_float(expected):
+        return problem
+
+    def doubtful(values: Array) -> Array:
+        near = [np.abs(values - each) <= limits.score_margin for each in thresholds]
+        return np.asarray(np.any(near, axis=0) & (values != 0))
+
+    flipped = doubtful(expected) & (actual == 0) | doubtful(actual) & (expected == 0)
+    if flipped.sum() > 1 + _MOST_OF_THE_DOUBTFUL * doubtful(expected).sum():
+        return problem
+    return compare_tensor(expected, np.where(flipped, expected, actual), limits, batch)
 
 
 def _in_range(actual: Array, expected: Array) -> bool:

@@ -6,14 +6,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trt_agent.protocol.events import Mismatch
-from trt_agent.protocol.model import ModelInfo
+from trt_agent.protocol.model import ModelInfo, Output
 from trt_agent.protocol.requests import Limits
 from trt_agent.report import Tensor
 from trt_agent.worker.compare.detections import all_doubtful, compare_detections
-from trt_agent.worker.compare.flips import compare_decided
+from trt_agent.worker.compare.flips import compare_decided, compare_thresholded
+from trt_agent.worker.compare.guess import guess_traits
 from trt_agent.worker.compare.layouts import Layout, find_layout
-from trt_agent.worker.compare.numeric import compare_rounded, compare_tensor, is_float, non_finite
-from trt_agent.worker.compare.sets import compare_ranking, compare_rows
+from trt_agent.worker.compare.numeric import (
+    compare_rounded,
+    compare_tensor,
+    falls,
+    is_float,
+    non_finite,
+)
+from trt_agent.worker.compare.sets import compare_beside, compare_ranking, compare_rows
 from trt_agent.worker.data import Array, Arrays
 from trt_agent.worker.data.reference import Reference
 
@@ -30,8 +37,24 @@ class Judge:
         kept = tuple(output for output in self.model.outputs if output.name in names)
         return replace(self, model=self.model.model_copy(update={"outputs": kept}))
 
+    def in_place(self) -> "Judge":
+        """One that lets no row move, come or go."""
+        return self._taking(
+            Output(name=o.name, dtype=o.dtype, dims=o.dims) for o in self.model.outputs
+        )
+
+    def _taking(self, outputs: Iterable[Output]) -> "Judge":
+        """One that takes the outputs to be just as these say."""
+        known = {"outputs": tuple(outputs), "has_graph": True}
+        return replace(self, model=self.model.model_copy(update=known))
+
+    def _informed(self, outputs: Arrays, batch: int) -> "Judge":
+        return self._taking(guess_traits(self.model, outputs, batch))
+
     def compare(self, reference: Reference, actual: Arrays, batch: int) -> tuple[Mismatch, ...]:
         expected = reference.outputs
+        if not self.model.has_graph:
+            return self._informed(expected, batch).compare(reference, actual, batch)
         problems: dict[str, str | None] = {}
         broken = []
         listed: Arrays = {}
@@ -48,9 +71,12 @@ class Judge:
                 )
             elif output.rounded:
                 problems[name] = compare_rounded(expected[name], actual[name], self.limits, batch)
+            elif output.decided:
+                problems[name] = compare_decided(expected[name], actual[name], self.limits, batch)
             else:
-                compare = compare_decided if output.decided else compare_tensor
-                problems[name] = compare(expected[name], actual[name], self.limits, batch)
+                problems[name] = compare_thresholded(
+                    expected[name], actual[name], self.model.thresholds, self.limits, batch
+                )
                 if output.selected or output.sorted:
                     listed[name] = expected[name]
         problems |= self._as_sets(listed, actual, problems, batch)
@@ -68,17 +94,23 @@ class Judge:
         if layout := self._layout(expected) or self._layout({n: actual[n] for n in expected}):
             verdicts = dict.fromkeys(layout.outputs)
             verdicts[layout.outputs[0]] = compare_detections(
-                layout, expected, actual, self.model.thresholds, self.limits
+                layout, expected, actual, self.model, self.limits
             )
         for name in self._selected.intersection(expected):
             if name not in verdicts and plain[name]:
-                values = expected[name]  # exporters often give the batch a new symbol
-                as_long = is_float(values) and values.ndim > 1 and len(values) == batch > 1
-                batched = as_long or self._is_batched(name)
-                verdicts[name] = compare_rows(
-                    expected[name], actual[name], self.limits, batched=batched
-                )
+                verdicts[name] = self._as_rows(name, expected, actual[name], batch)
         return verdicts
+
+    def _as_rows(self, name: str, expected: Arrays, actual: Array, batch: int) -> str | None:
+        values = expected[name]
+        for output in self.model.outputs:
+            if output.sorted and not output.selected and output.name in expected:
+                keys = expected[output.name]
+                if values.shape[: keys.ndim] == keys.shape and falls(keys):
+                    return compare_beside(values, actual, keys, self.limits)
+        # Exporters often give the batch a new symbol.
+        as_long = is_float(values) and values.ndim > 1 and len(values) == batch > 1
+        return compare_rows(values, actual, self.limits, batched=as_long or self._is_batched(name))
 
     @property
     def _selected(self) -> set[str]:
@@ -107,6 +139,8 @@ class Judge:
 
     def weakness(self, outputs: Arrays, batch: int) -> str | None:
         """Why an engine could match these outputs and still be broken."""
+        if not self.model.has_graph:
+            return self._informed(outputs, batch).weakness(outputs, batch)
         selected = {o.name: outputs[o.name] for o in self.model.outputs if o.selected or o.sorted}
         if layout := self._layout(selected):
             lists = layout.split(selected) or ()

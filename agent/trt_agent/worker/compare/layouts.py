@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trt_agent.worker.compare.numeric import is_float
+from trt_agent.worker.compare.numeric import falls, is_float
 from trt_agent.worker.data import Array, Arrays
 
 # The first box column and the score column of the usual packings. Whole numbers that come before
@@ -73,9 +73,9 @@ def find_layout(outputs: Arrays) -> Layout | None:
 
 def _may_hold_boxes(values: Array) -> bool:
     """Rows that only ever fall are a classifier's top k."""
-    if values.ndim < 2 or not is_float(values):
+    if values.ndim < 2 or not (is_float(values) or values.shape[-1] == 4):
         return False
-    return not values.any() or not (values[..., 1:] <= values[..., :-1]).all()
+    return not values.any() or not falls(values)
 
 
 def _layout(outputs: Arrays, first: str) -> Layout | None:
@@ -101,6 +101,8 @@ def _layout(outputs: Arrays, first: str) -> Layout | None:
         blocks.sort(key=lambda block: (bool(whole[block].all()), len(block)))
         if not blocks or (len(blocks[0]) == 1 and not bounded[blocks[0][0]]):
             return None
+        if len(blocks[0]) > 1 and not is_float(outputs[first]):
+            return None  # four labels, beside their four scores
         box, scores = 0, blocks[0]
         labels += [block[0] for block in blocks[1:] if len(block) == 1 and whole[block[0]]]
     elif packing := _packing(whole[:first_width], bounded, blank=not rows.any()):

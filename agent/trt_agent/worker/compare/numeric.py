@@ -16,12 +16,21 @@ PEAK_ALLOWANCE = 8
 _FEWEST_IN_A_CHANNEL = 4
 _NARROW_RANGE = 16
 _LINE_ALLOWANCE = 4
+_PIXELS = 16  # coordinates go beyond this, and scores, logits and angles don't
+_MOST_COORDINATES = 128  # a box and its key points
 _MILDEST_MASK = -9e3  # BERT's is -10000
 _MASKED_OUT = -6e4  # a mask's "minus infinity" is a different huge number in each precision
 
 
 def is_float(values: Array) -> bool:
     return "float" in values.dtype.name
+
+
+def falls(values: Array) -> bool:
+    """Whether each row is in falling order, as the scores of a top k are."""
+    if not values.size or values.shape[-1:] <= (1,):
+        return False
+    return bool((values[..., 1:] <= values[..., :-1]).all())
 
 
 def non_finite(expected: Array, actual: Array) -> str | None:
@@ -127,14 +136,19 @@ def _is_box_and_scores(expected: Array, axis: int) -> bool:
     others = _others(expected, axis)
     low, high = expected.min(others), expected.max(others)
     large = high[(low < 0) | (high > 1)]
-    return 2 <= len(large) <= 5 and len(large) < len(high) and bool(np.median(large) > 16)
+    if not 2 <= len(large) < len(high) or np.median(large) <= _PIXELS:
+        return False
+    # Key points are many, and it takes a clear gap to tell them from an embedding.
+    in_two_groups = high.min() > 0 and large.min() > _PIXELS / 4
+    return len(large) <= 5 or bool(len(large) <= _MOST_COORDINATES and in_two_groups)
 
 
 def _channel_scales(expected: Array, axis: int, count: int) -> tuple[Array, Array]:
     """The typical and the largest magnitude that each channel's error is measured against.
 
     Rounding noise follows a layer's usual magnitude, so a channel that happens to be small is lent
-    some of its neighbours' scale. Scores are not: they are packed beside coordinates in pixels.
+    some of its neighbours' scale. Scores are lent none, and coordinates in pixels lend none to
+    what is packed beside them.
     """
     others = _others(expected, axis)
     rms, low, high = rms_of(expected, axis), expected.min(others), expected.max(others)
@@ -145,9 +159,16 @@ def _channel_scales(expected: Array, axis: int, count: int) -> tuple[Array, Arra
     # A channel that a ReLU has nearly silenced also lies in [0, 1], but is mostly exact zeros.
     live = np.count_nonzero(expected.any(axis))
     scores = bounded & (2 * np.count_nonzero(expected, others) > live)
-    lent = np.median(rms[~bounded]) * max(count**-0.5, 0.1)
+    peaks = np.maximum(-low, high)
+    large = peaks > _PIXELS
+    positive = np.count_nonzero(expected > 0, others) >= 0.9 * live
+    coordinates = large & (2 <= large.sum() <= _MOST_COORDINATES and positive[large].all())
+    lent = np.zeros(len(rms))
+    for group in (coordinates, ~coordinates):
+        if (lenders := group & ~bounded).any():
+            lent[group] = np.median(rms[lenders]) * max(count**-0.5, 0.1)
     typical = np.where(scores, rms, np.maximum(rms, lent))
-    return typical, np.maximum(np.maximum(-low, high), typical)
+    return typical, np.maximum(peaks, typical)
 
 
 def flips_allowed(entries: Array, limits: Limits) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from trt_agent.protocol.model import Ranking
 from trt_agent.protocol.requests import Limits
 from trt_agent.spec.shapes import format_shape
-from trt_agent.worker.compare.numeric import compare_tensor, is_float
+from trt_agent.worker.compare.numeric import compare_tensor, is_float, rms_of
 from trt_agent.worker.data import Array
 
 _MOST_ROWS_TESTED = 500
@@ -67,6 +67,36 @@ def compare_rows(expected: Array, actual: Array, limits: Limits, *, batched: boo
     return _compare_along(expected, actual, axis, limits)
 
 
+def compare_beside(expected: Array, actual: Array, keys: Array, limits: Limits) -> str | None:
+    """Rows that stand beside their sorted scores, and so may change places only in a near tie."""
+    if expected.shape != actual.shape:
+        return f"has shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
+    count = keys.shape[-1]
+    keys = np.nan_to_num(keys.astype(np.float32)).reshape(-1, count)
+    tables = (each.astype(np.float64).reshape(*keys.shape, -1) for each in (expected, actual))
+    for scores, ours, theirs in zip(keys, *tables, strict=True):
+        margins = limits.atol + limits.rtol * np.abs(scores)
+        tolerance = _tolerance(ours, limits) if is_float(expected) else np.zeros(())
+        tested = range(0, count, -(-count // _MOST_ROWS_TESTED))
+        strays = [
+            row
+            for row in tested
+            if _strays(theirs[row, None], ours[abs(scores - scores[row]) <= margins], tolerance)
+        ]
+        # The last may have tied with the first one that was left out.
+        at_the_end = any(scores[row] - scores[-1] <= margins[row] for row in strays)
+        allowed = int(2 * limits.rtol * len(tested)) + at_the_end
+        if len(strays) > allowed:
+            return (
+                f"{len(strays)} of {len(tested)} rows don't go with their scores; {allowed} may not"
+            )
+    return None
+
+
+def _tolerance(rows: Array, limits: Limits) -> Array:
+    return limits.atol + limits.rtol * rms_of(rows, 1)
+
+
 def _compare_along(expected: Array, actual: Array, axis: int, limits: Limits) -> str | None:
     ours, theirs = (np.moveaxis(values, axis, 0) for values in (expected, actual))
     counts = len(ours), len(theirs)
@@ -75,8 +105,7 @@ def _compare_along(expected: Array, actual: Array, axis: int, limits: Limits) ->
         strays = max(counts)
     else:
         ours, theirs = (rows.reshape(len(rows), -1).astype(np.float64) for rows in (ours, theirs))
-        scale = np.sqrt(np.square(ours).mean(0))
-        tolerance = limits.atol + limits.rtol * scale if is_float(expected) else np.zeros(())
+        tolerance = _tolerance(ours, limits) if is_float(expected) else np.zeros(())
         strays = max(
             abs(counts[0] - counts[1]),
             _strays(ours, theirs, tolerance),

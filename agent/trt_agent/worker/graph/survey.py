@@ -21,7 +21,7 @@ from trt_agent.worker.graph.model import (
     byte_size,
     reads,
 )
-from trt_agent.worker.graph.traits import describe_outputs, score_thresholds
+from trt_agent.worker.graph.traits import describe_outputs, score_thresholds, suppression_overlaps
 
 _HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _RANDOM = re.compile("Random.*|Bernoulli|Multinomial")
@@ -66,6 +66,7 @@ def survey(model: Model, fp32_layers: Sequence[str] = ()) -> ModelInfo:
             f"{node.name} ({node.op_type})" for node in nodes if _is_random(node, flow)
         ),
         thresholds=tuple(sorted(set(score_thresholds(flow)))),
+        suppression_overlap=min(suppression_overlaps(flow), default=None),
         weight_files=model.weight_files,
         weight_bytes=sum(map(byte_size, weights)),
         fp32_weight_bytes=sum(byte_size(w) for w in weights if w.data_type == TensorProto.FLOAT),

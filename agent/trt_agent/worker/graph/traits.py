@@ -55,6 +55,15 @@ def score_thresholds(flow: Flow) -> Iterator[float]:
         yield from (float(value) for value in found if value is not None and 0 < value < 1)
 
 
+def suppression_overlaps(flow: Flow) -> Iterator[float]:
+    for node in flow.nodes:
+        if node.op_type == "NonMaxSuppression":
+            found = [flow.scalar(name) for name in node.input[3:4]]
+        else:
+            found = [attribute(node, name) for name in ("iou_threshold", "iouThreshold")]
+        yield from (float(value) for value in found if value is not None)
+
+
 def _choices(node: onnx.NodeProto) -> Sequence[str]:
     """The outputs of a node that a near tie can change by much. Sorted values aren't among them."""
     if node.op_type == "TopK" and attribute(node, "sorted", 1):

@@ -25,8 +25,8 @@ def describe(request: Describe, channel: Channel) -> None:
     channel.send(interface)
     model = ModelInfo(
         inputs=tuple(map(guess_content, interface.inputs)),
-        # With no graph to say otherwise, any output may have been sorted or suppressed.
-        outputs=tuple(Output(**dict(tensor), selected=True) for tensor in interface.outputs),
+        outputs=tuple(Output(**dict(tensor)) for tensor in interface.outputs),
+        has_graph=False,
     )
     channel.send(_with_samples(model, request.samples))
 
