@@ -141,6 +141,12 @@ def test_kept_state_shows_with_integer_inputs_too(classic):
     assert "state is kept" in classic(kernel="state").build(model).findings[0].message
 
 
+def test_kept_state_is_not_excused_as_detections_that_may_come_or_go(classic):
+    shapes = batches("images", "3x64x64")
+    report = classic(kernel="state").build(models.sorted_detector(), shapes=shapes)
+    assert "state is kept" in finding(report, "nondeterministic-output").message
+
+
 def test_an_engine_that_is_wrong_only_in_a_cuda_graph_passes_with_a_warning(classic):
     report = classic(kernel="host-work").build(models.relu(), shapes=ROWS)
 

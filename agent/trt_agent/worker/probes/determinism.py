@@ -97,6 +97,16 @@ class _Trial:
         standard = replace(self._reference, outputs=first)
         return [str(found) for found in self._judge.compare(standard, second, self._case.batch)]
 
+    def depends_on(self, other: Arrays, before: Arrays, after: Arrays) -> list[str]:
+        """For an engine that is otherwise exact: what `other` changes, the same way each time.
+
+        That is no near tie, so rows that could come or go in one are held to their places.
+        """
+        standard = replace(self._reference, outputs=before)
+        changed = self._judge.in_place().compare(standard, after, self._case.batch)
+        again = changed and self.takes(other) and not _distance(after, self.run())
+        return [str(found) for found in changed] if again else []
+
     def burst(self, session: DeviceSession, clean: Arrays, *, as_graph: bool) -> list[list[str]]:
         """How each of many quick runs differs from `clean`."""
         deadline, fills = time.monotonic() + _BURST_SECONDS, _BURST_FILLS * _MOST_BURST_ROUNDS
@@ -128,7 +138,9 @@ def probe(
         piles_up = drifts == sorted(drifts) and drifts[-1] > 2 * drifts[0] > 0
         settles = not any(_distance(runs[1], run) for run in runs[2:])
         faults.append((_STATE if piles_up or settles else _RACE, unstable[:1]))
-    elif changed := trial.differences(runs[-1], after_other):
+    elif changed := trial.differences(runs[-1], after_other) or (
+        [] if any(drifts) else trial.depends_on(other, runs[-1], after_other)
+    ):
         faults.append((_STATE, [f"after another input: {found}" for found in changed]))
     elif isinstance(session, DeviceSession):
         probes += ["output fill", "scratch fill", "stream sync"]

@@ -133,7 +133,7 @@ class IExecutionContext:
                 node.op_type, node.domain = "Add", ""
                 node.input.append(node.input[0])
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        self.engine, self._addresses, self._allocators, self._previous = engine, {}, {}, None
+        self.engine, self._addresses, self._allocators, self._previous = engine, {}, {}, {}
         self._count, self._refused_capture = itertools.count(), False
         self._notified = {}
         self._shapes = {name: engine.get_tensor_shape(name) for name in engine.inputs}
@@ -206,7 +206,7 @@ class IExecutionContext:
                 self._addresses[name] = allocator.reallocate_output(name, 0, values.nbytes, 512)
                 allocator.notify_shape(name, values.shape)
                 self._notified[name] = values.shape
-            self._write(self._view(name, values.shape), values, replayed)
+            self._write(name, values, replayed)
 
     def _crash(self):
         """As TensorRT 10.14.1 does: in FP16, at every batch but its profile's opt."""
@@ -225,9 +225,10 @@ class IExecutionContext:
         if batch == SETTINGS.get("faults_at"):
             Device.status = Status.cudaErrorIllegalAddress
 
-    def _write(self, target, values, replayed):
+    def _write(self, name, values, replayed):
         import numpy as np
 
+        target = self._view(name, values.shape)
         match SETTINGS.get("kernel"):
             case "unwritten":
                 target[..., :-3] = values[..., :-3]
@@ -248,7 +249,7 @@ class IExecutionContext:
             case "host-work" if replayed:
                 values = values + 1
             case "state":
-                previous, self._previous = self._previous, values
+                previous, self._previous[name] = self._previous.get(name), values
                 if previous is not None and previous.shape == values.shape:
                     values = np.maximum(values, previous)
             case "race":
