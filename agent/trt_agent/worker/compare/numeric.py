@@ -49,10 +49,14 @@ def non_finite(expected: Array, actual: Array) -> str | None:
     return f"{nans} NaN and {int(bad.sum()) - nans} Inf in {bad.size} values, the first at {first}"
 
 
+def wrong_shape(expected: Array, actual: Array) -> str:
+    return f"has shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
+
+
 def compare_tensor(expected: Array, actual: Array, limits: Limits, batch: int = 1) -> str | None:
     """What is wrong, or None."""
     if expected.shape != actual.shape:
-        return f"has shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
+        return wrong_shape(expected, actual)
     if not expected.size or np.array_equal(expected, actual):
         return None
     if not is_float(expected):

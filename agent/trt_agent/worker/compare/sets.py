@@ -4,8 +4,7 @@ import numpy as np
 
 from trt_agent.protocol.model import Ranking
 from trt_agent.protocol.requests import Limits
-from trt_agent.spec.shapes import format_shape
-from trt_agent.worker.compare.numeric import compare_tensor, is_float, rms_of
+from trt_agent.worker.compare.numeric import compare_tensor, is_float, rms_of, wrong_shape
 from trt_agent.worker.data import Array
 
 _MOST_ROWS_TESTED = 500
@@ -16,7 +15,7 @@ def compare_ranking(
 ) -> str | None:
     """Top-k or ArgMax indices are right if the reference scores them as it does its own choice."""
     if expected.shape != actual.shape:
-        return f"has shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
+        return wrong_shape(expected, actual)
     if not expected.size:
         return None
     axis, shape = ranking.axis, list(scores.shape)
@@ -49,7 +48,7 @@ def compare_rows(expected: Array, actual: Array, limits: Limits, *, batched: boo
         axis for axis, size in enumerate(actual.shape) if expected.shape[axis:][:1] != (size,)
     ]
     if expected.ndim != actual.ndim or len(varying) > 1 or (batched and 0 in varying):
-        return f"has shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
+        return wrong_shape(expected, actual)
     if batched:
         verdicts = (
             compare_rows(ours, theirs, limits, batched=False)
@@ -70,13 +69,13 @@ def compare_rows(expected: Array, actual: Array, limits: Limits, *, batched: boo
 def compare_beside(expected: Array, actual: Array, keys: Array, limits: Limits) -> str | None:
     """Rows that stand beside their sorted scores, and so may change places only in a near tie."""
     if expected.shape != actual.shape:
-        return f"has shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
+        return wrong_shape(expected, actual)
     count = keys.shape[-1]
     keys = np.nan_to_num(keys.astype(np.float32)).reshape(-1, count)
     tables = (each.astype(np.float64).reshape(*keys.shape, -1) for each in (expected, actual))
     for scores, ours, theirs in zip(keys, *tables, strict=True):
         margins = limits.atol + limits.rtol * np.abs(scores)
-        tolerance = _tolerance(ours, limits) if is_float(expected) else np.zeros(())
+        tolerance = _tolerance(ours, limits, exact=not is_float(expected))
         tested = range(0, count, -(-count // _MOST_ROWS_TESTED))
         strays = [
             row
@@ -93,8 +92,8 @@ def compare_beside(expected: Array, actual: Array, keys: Array, limits: Limits) 
     return None
 
 
-def _tolerance(rows: Array, limits: Limits) -> Array:
-    return limits.atol + limits.rtol * rms_of(rows, 1)
+def _tolerance(rows: Array, limits: Limits, *, exact: bool) -> Array:
+    return np.zeros(()) if exact else limits.atol + limits.rtol * rms_of(rows, 1)
 
 
 def _compare_along(expected: Array, actual: Array, axis: int, limits: Limits) -> str | None:
@@ -105,7 +104,7 @@ def _compare_along(expected: Array, actual: Array, axis: int, limits: Limits) ->
         strays = max(counts)
     else:
         ours, theirs = (rows.reshape(len(rows), -1).astype(np.float64) for rows in (ours, theirs))
-        tolerance = _tolerance(ours, limits) if is_float(expected) else np.zeros(())
+        tolerance = _tolerance(ours, limits, exact=not is_float(expected))
         strays = max(
             abs(counts[0] - counts[1]),
             _strays(ours, theirs, tolerance),

@@ -92,20 +92,20 @@ class _Trial:
             return False
         return True
 
-    def differences(self, first: Arrays, second: Arrays) -> list[str]:
-        """Those beyond the tolerance. Detections and rankings count as sets."""
+    def differences(self, first: Arrays, second: Arrays, *, in_place: bool = False) -> list[str]:
+        """Those beyond the tolerance. Detections and rankings count as sets, unless `in_place`."""
+        judge = self._judge.in_place() if in_place else self._judge
         standard = replace(self._reference, outputs=first)
-        return [str(found) for found in self._judge.compare(standard, second, self._case.batch)]
+        return [str(found) for found in judge.compare(standard, second, self._case.batch)]
 
     def depends_on(self, other: Arrays, before: Arrays, after: Arrays) -> list[str]:
         """For an engine that is otherwise exact: what `other` changes, the same way each time.
 
         That is no near tie, so rows that could come or go in one are held to their places.
         """
-        standard = replace(self._reference, outputs=before)
-        changed = self._judge.in_place().compare(standard, after, self._case.batch)
+        changed = self.differences(before, after, in_place=True)
         again = changed and self.takes(other) and not _distance(after, self.run())
-        return [str(found) for found in changed] if again else []
+        return changed if again else []
 
     def burst(self, session: DeviceSession, clean: Arrays, *, as_graph: bool) -> list[list[str]]:
         """How each of many quick runs differs from `clean`."""
