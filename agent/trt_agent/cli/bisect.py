@@ -27,6 +27,7 @@ from trt_agent.spec.shapes import format_shapes
 _MAX_LISTED = 12
 
 
+@flags.with_model_flags()
 def bisect(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", show_default=False)],
     output: Annotated[
@@ -45,22 +46,8 @@ def bisect(
         int, typer.Option(min=1, metavar="N", help="Stop the search after this many builds.")
     ] = 60,
     backend: flags.Backend = "auto",
-    precision: flags.Precision = None,
-    fp16: flags.Fp16 = False,
-    int8: flags.Int8 = False,
-    workspace: flags.Workspace = None,
-    gpu_budget: flags.GpuBudget = None,
-    host_budget: flags.HostBudget = None,
-    shapes: flags.Shapes = None,
-    multiple_of: flags.Multiples = None,
-    samples: flags.Samples = None,
-    task: flags.Task = None,
-    min_agreement: flags.MinAgreement = None,
-    reference: flags.Reference = None,
-    values: flags.Values = None,
-    allow: flags.Allow = None,
-    accept: flags.Accept = None,
-    settings: flags.Settings = None,
+    *,
+    model_flags: flags.ModelFlags,
     no_verify: Annotated[
         bool, typer.Option("--no-verify", help="Look only for a fault of the parser or builder.")
     ] = False,
@@ -75,23 +62,7 @@ def bisect(
     """
     with reporting_failures(as_json):
         chosen = flags.parse_backend(backend)
-        spec = flags.make_spec(
-            model,
-            precision=flags.choose_precision(precision, fp16=fp16, int8=int8),
-            workspace=workspace,
-            gpu_budget=gpu_budget,
-            host_budget=host_budget,
-            shapes=shapes,
-            multiple_of=multiple_of,
-            samples=samples,
-            task=task,
-            min_agreement=min_agreement,
-            reference=reference,
-            values=values,
-            allow=allow,
-            accept=accept,
-            settings=settings,
-        )
+        spec = model_flags.spec(model)
         options = bisection.BisectOptions(
             folder=_check_folder(output, spec),
             max_builds=max_builds,

@@ -32,6 +32,7 @@ EngineStep = Callable[[Path, pipeline.Job], Iterable[Finding]]
 _NO_PAGE = ReportFile(None, Path())
 
 
+@flags.with_model_flags()
 def build(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", show_default=False)],
     output: Annotated[
@@ -41,22 +42,8 @@ def build(
         ),
     ],
     backend: flags.Backend = "auto",
-    precision: flags.Precision = None,
-    fp16: flags.Fp16 = False,
-    int8: flags.Int8 = False,
-    workspace: flags.Workspace = None,
-    gpu_budget: flags.GpuBudget = None,
-    host_budget: flags.HostBudget = None,
-    shapes: flags.Shapes = None,
-    multiple_of: flags.Multiples = None,
-    samples: flags.Samples = None,
-    task: flags.Task = None,
-    min_agreement: flags.MinAgreement = None,
-    reference: flags.Reference = None,
-    values: flags.Values = None,
-    allow: flags.Allow = None,
-    accept: flags.Accept = None,
-    settings: flags.Settings = None,
+    *,
+    model_flags: flags.ModelFlags,
     no_verify: Annotated[
         bool, typer.Option("--no-verify", help="Build without verifying the engine.")
     ] = False,
@@ -75,23 +62,7 @@ def build(
         if chosen_format == "ultralytics" and chosen == "onnxruntime":
             message = "--format ultralytics holds a TensorRT plan, which ONNX Runtime can't build."
             raise Failure(error("bad-spec", message, "Leave out --format or --backend."))
-        spec = flags.make_spec(
-            model,
-            precision=flags.choose_precision(precision, fp16=fp16, int8=int8),
-            workspace=workspace,
-            gpu_budget=gpu_budget,
-            host_budget=host_budget,
-            shapes=shapes,
-            multiple_of=multiple_of,
-            samples=samples,
-            task=task,
-            min_agreement=min_agreement,
-            reference=reference,
-            values=values,
-            allow=allow,
-            accept=accept,
-            settings=settings,
-        )
+        spec = model_flags.spec(model)
     run_build(
         spec,
         output,
@@ -105,6 +76,7 @@ def build(
     )
 
 
+@flags.with_model_flags(without=("precision", "fp16", "int8", "workspace", "shapes", "allow"))
 def verify(
     engine: Annotated[Path, typer.Argument(metavar="ENGINE", show_default=False)],
     onnx: Annotated[
@@ -114,16 +86,8 @@ def verify(
     precision: Annotated[
         str, typer.Option(metavar="NAME", help="Sets the tolerances: fp32, fp16 or int8.")
     ] = "fp16",
-    gpu_budget: flags.GpuBudget = None,
-    host_budget: flags.HostBudget = None,
-    multiple_of: flags.Multiples = None,
-    samples: flags.Samples = None,
-    task: flags.Task = None,
-    min_agreement: flags.MinAgreement = None,
-    reference: flags.Reference = None,
-    values: flags.Values = None,
-    accept: flags.Accept = None,
-    settings: flags.Settings = None,
+    *,
+    model_flags: flags.ModelFlags,
     report: ReportFlag = None,
     verbose: flags.Verbose = False,
     as_json: JsonFlag = False,
@@ -131,20 +95,7 @@ def verify(
     """Verify an engine that was built by any tool."""
     with reporting_failures(as_json), ReportFile(report, engine, onnx) as page:
         chosen = flags.parse_backend(backend)
-        spec = flags.make_spec(
-            onnx,
-            precision=precision,
-            gpu_budget=gpu_budget,
-            host_budget=host_budget,
-            multiple_of=multiple_of,
-            samples=samples,
-            task=task,
-            min_agreement=min_agreement,
-            reference=reference,
-            values=values,
-            accept=accept,
-            settings=settings,
-        )
+        spec = replace(model_flags, precision=precision).spec(onnx)
     run_verify(engine, spec, backend=chosen, as_json=as_json, verbose=verbose, page=page)
 
 

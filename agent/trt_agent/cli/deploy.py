@@ -35,6 +35,7 @@ _MAX_NAME_LENGTH = 60
 """The daemon takes names of 255 bytes, and one character can need four."""
 
 
+@flags.with_model_flags()
 def deploy(
     onnx: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
     name: Annotated[
@@ -43,22 +44,8 @@ def deploy(
     spec: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A model's keys, as YAML or JSON.")
     ] = None,
-    precision: flags.Precision = None,
-    fp16: flags.Fp16 = False,
-    int8: flags.Int8 = False,
-    workspace: flags.Workspace = None,
-    gpu_budget: flags.GpuBudget = None,
-    host_budget: flags.HostBudget = None,
-    shapes: flags.Shapes = None,
-    multiple_of: flags.Multiples = None,
-    samples: flags.Samples = None,
-    task: flags.Task = None,
-    min_agreement: flags.MinAgreement = None,
-    reference: flags.Reference = None,
-    values: flags.Values = None,
-    allow: flags.Allow = None,
-    accept: flags.Accept = None,
-    settings: flags.Settings = None,
+    *,
+    model_flags: flags.ModelFlags,
     force: Annotated[bool, typer.Option("--force", help="Build even if unchanged.")] = False,
     promote: Promote = True,
     wait: Wait = True,
@@ -71,23 +58,7 @@ def deploy(
     """Upload a model to a daemon, build it there, and make it active if it verifies."""
     graph = _hash_in_background(onnx)
     with connected(url, token_file, ca_file, as_json) as client:
-        given = flags.make_spec(
-            onnx,
-            precision=flags.choose_precision(precision, fp16=fp16, int8=int8),
-            workspace=workspace,
-            gpu_budget=gpu_budget,
-            host_budget=host_budget,
-            shapes=shapes,
-            multiple_of=multiple_of,
-            samples=samples,
-            task=task,
-            min_agreement=min_agreement,
-            reference=reference,
-            values=values,
-            allow=allow,
-            accept=accept,
-            settings=settings,
-        )
+        given = model_flags.spec(onnx)
         keys = (_read_spec(spec) if spec else {}) | _portable(given)
         name = _name(name or onnx.stem)
         present = client.find("GET", "models", name) or {}

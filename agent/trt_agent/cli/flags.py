@@ -1,6 +1,9 @@
 """Declares the flags that describe a model, and converts them to a ModelSpec."""
 
-from collections.abc import Collection
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -87,6 +90,62 @@ EngineFormat = Literal["plan", "ultralytics"]
 
 _FLAGS = {"shapes": "--shape", "samples": "--sample"}
 _LIST_KEYS = ("accept", "allow", "samples", "plugins", "fp32_layers")
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """The flags that describe a model. A command gets them all through `with_model_flags`."""
+
+    precision: Precision = None
+    fp16: Fp16 = False
+    int8: Int8 = False
+    workspace: Workspace = None
+    gpu_budget: GpuBudget = None
+    host_budget: HostBudget = None
+    shapes: Shapes = None
+    multiple_of: Multiples = None
+    samples: Samples = None
+    task: Task = None
+    min_agreement: MinAgreement = None
+    reference: Reference = None
+    values: Values = None
+    allow: Allow = None
+    accept: Accept = None
+    settings: Settings = None
+
+    def spec(self, onnx: Path | None) -> ModelSpec:
+        given = dict(vars(self))
+        named, fp16, int8 = (given.pop(name) for name in ("precision", "fp16", "int8"))
+        return make_spec(onnx, precision=choose_precision(named, fp16=fp16, int8=int8), **given)
+
+
+Command = Callable[..., None]
+
+
+def with_model_flags(*, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Show Typer one option for each field, in place of the command's `model_flags` parameter."""
+    options = {
+        name: option.replace(kind=option.KEYWORD_ONLY)
+        for name, option in inspect.signature(ModelFlags).parameters.items()
+        if name not in without
+    }
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            model_flags = ModelFlags(**{name: given.pop(name) for name in options})
+            command(model_flags=model_flags, **given)
+
+        parameters = [
+            each
+            for own in inspect.signature(command).parameters.values()
+            for each in (options.values() if own.name == "model_flags" else [own])
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
 
 
 class _BackendFlag(Strict):
