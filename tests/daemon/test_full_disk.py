@@ -1,5 +1,6 @@
 """A disk that is really full: a small tmpfs."""
 
+import json
 import subprocess
 from contextlib import closing, suppress
 
@@ -49,6 +50,7 @@ def test_a_full_disk_refuses_new_work_and_still_rolls_back(cramped, models):
     for verb, engine in (("rollback", old), ("promote", new)):
         fill(cramped)
         assert cramped.post(f"models/net/{verb}", engine=engine)["active"]["id"] == engine
+        assert json.loads(cramped.plan.with_suffix(".json").read_text())["id"] == engine
 
     filler = fill(cramped)
     with cramped.plan.open("r+b") as file:

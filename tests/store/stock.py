@@ -1,6 +1,7 @@
 """Puts things in a store as the daemon does. To the store, an engine is any bytes."""
 
 import hashlib
+import json
 import os
 
 from trt_agent.identity import Revision
@@ -72,6 +73,8 @@ def pointers(store):
         assert store.blobs.intact(engine.blobs)
     assert store.blobs.intact(model.upload.blobs)
     assert digest(model.active_path.read_bytes()) == model.active.sha256
+    manifest = json.loads(model.manifest_path.read_bytes())
+    assert (manifest["id"], manifest["sha256"]) == (model.active.id, model.active.sha256)
     return tuple(
         engine and int(engine.id.split("-")[0]) for engine in (model.active, model.previous)
     )

@@ -30,7 +30,7 @@ def _no_waiting_for_the_real_disk(monkeypatch):
 
 
 def active_file(root):
-    assert [path.name for path in (root / "active").iterdir()] == ["net.plan"]
+    assert {path.name for path in (root / "active").iterdir()} <= {"net.plan", "net.json"}
     return (root / "active/net.plan").read_bytes()
 
 
@@ -65,7 +65,7 @@ def test_a_power_cut_in_the_first_start_and_deploy_leaves_a_store_that_works(tmp
         deploy(store, 1)
     for number, image in enumerate(disk.images):
         root = restore(image, tmp_path / str(number))
-        assert {path.read_bytes() for path in root.glob("active/*")} <= {plan(1)}
+        assert {path.read_bytes() for path in root.glob("active/*.plan")} <= {plan(1)}
         with closing(Store(root)) as store:
             deploy(store, 2)
             assert pointers(store) in ((2, 1), (2, None))

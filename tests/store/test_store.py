@@ -92,7 +92,7 @@ def test_others_can_read_the_engine_and_nothing_else_whatever_the_umask(tmp_path
         os.umask(umask)
     paths = (tmp_path / "state", *tmp_path.glob("state/*"), *tmp_path.glob("state/active/*"))
     readable = {path.name for path in paths if path.stat().st_mode & stat.S_IROTH}
-    assert readable == {"state", "format", "active", "net.plan"}
+    assert readable == {"state", "format", "active", "net.plan", "net.json"}
 
 
 def test_collection_keeps_a_few_spares_and_then_only_what_is_needed(store):

@@ -1,4 +1,4 @@
-"""One model on disk: its engines, its state, and the file that the application reads."""
+"""One model on disk: its engines, its state, and the files that the application reads."""
 
 import json
 import os
@@ -24,10 +24,13 @@ from trt_agent.store.downgrade import JsonObject, engine_for_first_release, spec
 from trt_agent.store.events import EventLog
 from trt_agent.store.integrity import intact
 from trt_agent.store.layout import Layout, peek
+from trt_agent.store.manifest import Manifest, has_text, manifest_of, write_manifest
 from trt_agent.store.records import ID, EngineRecord, Upload, oldest_first, serial
 from trt_agent.store.state import DAEMON, Desired, Hold, State, Status, TrialPointers
 
 _PLAN = "engine.plan"
+_MANIFEST = "manifest.json"
+"""Each engine has its own, so that a rollback only links it and needs no disk block."""
 _WHOLE_UPLOAD = "upload.whole.json"
 _RECORDS = ("engine.json", "engine.copy.json")
 """An engine can't be checked or rebuilt without its record, so the record is kept twice."""
@@ -40,6 +43,9 @@ class ModelStore:
         """`last_sequence` is the highest that a build of the model has, in case state is lost."""
         self.name = name
         self.active_path = layout.active / f"{name}.plan"
+        self.manifest_path = layout.active / f"{name}.json"
+        self._described: tuple[EngineRecord, bytes] | None = None
+        """The active engine and the text of its manifest."""
         self._lock = threading.RLock()
         self._layout = layout
         self._folder = layout.models / name
@@ -100,6 +106,7 @@ class ModelStore:
             move_into_place(file, staged / _PLAN)
             for name in _RECORDS:
                 _write_engine(staged / name, engine)
+            write_manifest(staged / _MANIFEST, manifest_of(engine))
             with self._lock:
                 make_folder(self._folder)
                 move_into_place(staged, self._folder / engine.id)
@@ -111,6 +118,7 @@ class ModelStore:
             if engine.id in self.engines:
                 for name in _RECORDS:
                     _write_engine(self._folder / engine.id / name, engine)
+                write_manifest(self._folder / engine.id / _MANIFEST, manifest_of(engine))
                 self.engines = self.engines | {engine.id: _brief(engine)}
 
     def remove(self, engine: str, *, damaged: bool = False) -> bool:
@@ -143,10 +151,44 @@ class ModelStore:
                     self.set_upload(carried)
 
     def publish(self, *, checked: bool = False) -> None:
-        """Make the application's file and the active engine's stored file one file.
+        """Give the application the active engine's plan, and then its manifest.
 
-        If they are two, the one that has the engine's hash replaces the other. `checked` says
-        that the stored file is known to have it.
+        `checked` says that the stored plan is known to have the engine's hash.
+        """
+        self._publish_plan(checked)
+        self.publish_manifest()
+
+    def publish_manifest(self) -> None:
+        """Make the manifest describe the plan that is in place. This is quick if it already does.
+
+        A manifest that can't be written is left out until the next call. The old one is then
+        removed, because it would make readers refuse the plan.
+        """
+        with self._lock, suppress(OSError):
+            engine = self.active
+            if engine is None or not self.is_published(engine.id):
+                return
+            text, stored = self._manifest_text(engine), self._folder / engine.id / _MANIFEST
+            if has_text(self.manifest_path, text):
+                return
+            try:
+                write_manifest(stored, text)
+                self._link(stored, self.manifest_path)
+            except OSError:
+                described = peek(Manifest, self.manifest_path)
+                if described is None or described.sha256 != engine.sha256:
+                    self.manifest_path.unlink(missing_ok=True)
+
+    def _manifest_text(self, engine: EngineRecord) -> bytes:
+        if self._described is None or self._described[0] is not engine:
+            whole = engine.model_copy(update={"report": self.report(engine)})
+            self._described = engine, manifest_of(whole)
+        return self._described[1]
+
+    def _publish_plan(self, checked: bool) -> None:
+        """Make the application's plan and the active engine's stored plan one file.
+
+        If they are two, the one that has the engine's hash replaces the other.
         """
         engine = self.active
         if engine is None or self.is_published(engine.id):
@@ -165,6 +207,7 @@ class ModelStore:
     def delete(self) -> None:
         with self._lock:
             # In this order, a power cut leaves all of the model or none of it.
+            remove_file(self.manifest_path)
             remove_file(self.active_path)
             self._layout.discard(self._folder)
             self.state, self.engines, self.unmigrated = State(), {}, None
@@ -208,6 +251,8 @@ class ModelStore:
                 with suppress(OSError):
                     if not (folder / name).exists():
                         _write_engine(folder / name, engine)
+            with suppress(OSError):
+                write_manifest(folder / _MANIFEST, manifest_of(engine))
         return engines
 
     def _read_state(self, next_sequence: int) -> State:

@@ -71,6 +71,7 @@ class Reconciler:
             self._start("worker", None, lambda _: context.identify_platform())
         for model in context.models.values():
             action = self._reconcile(model)
+            model.store.publish_manifest()
             if isinstance(action, Wait):
                 seconds = min(seconds, action.seconds)
             elif isinstance(action, HashFile):
