@@ -223,6 +223,43 @@ def test_one_token_may_be_sensitive_and_may_not_be_lost():
         assert bool(comparator.compare(reference, {"y": actual}, 1)) == is_wrong
 
 
+def refusals(expected, actual, task=None, **traits):
+    limits = FP16.model_copy(update={"task": task})
+    comparator = Comparator(model_of({"y": expected}, **traits), limits)
+    return comparator.compare(Reference({}, {"y": expected}), {"y": actual}, 1)
+
+
+@pytest.mark.parametrize(("width", "task"), [(384, None), (100, "embed")])
+def test_the_channels_of_an_embedding_share_one_scale_and_none_may_be_lost(width, task):
+    draws = random()
+    tokens = draws.randn(1, 500, width) * np.r_[0.2, np.ones(width - 1)]
+    rounded = tokens + 0.015 * draws.randn(*tokens.shape)
+
+    assert not refusals(tokens, rounded, task)
+    assert "channel 0" in str(refusals(tokens, rounded, "tensor"))
+    assert "channel 0" in str(refusals(tokens, tokens * (np.arange(width) != 0), task))
+
+
+@pytest.mark.parametrize("classes", [30, 6625, 50000])
+def test_a_letter_may_be_unsure_and_may_not_change(classes):
+    def text(*letter):
+        odds = np.zeros((1, 40, classes), np.float32)
+        odds[..., 0], odds[0, 20, :3] = 1, letter
+        return odds
+
+    expected = text(0.1, 0.68, 0.22)
+    assert not refusals(expected, text(0.02, 0.94, 0.04))  # as PP-OCRv4 does in FP16
+    assert "position 20" in str(refusals(expected, text(0.1, 0.22, 0.68)))
+    assert refusals(expected, expected * 0.8)
+
+
+def test_what_only_a_task_refuses_is_not_held_against_an_earlier_engine():
+    unsure = softmax(random().randn(1, 40, 6625))
+    certain = np.eye(30)[None]
+    assert [each.since for each in refusals(unsure, unsure[..., ::-1])] == [2]
+    assert [each.since for each in refusals(certain, certain[..., ::-1])] == [1]
+
+
 def test_a_box_has_one_class_and_two_classes_may_tie():
     def with_scores(first, second):
         table = head("v8", {})

@@ -106,6 +106,8 @@ class Tolerances(Frozen):
     rtol: float
     iou: float
     score_margin: float
+    task: Task | None = None
+    """The task that decides how outputs are compared. None lets the comparison infer it."""
 
     @property
     def step(self) -> float:
@@ -136,7 +138,6 @@ class Scoring(Frozen):
     """The cases over which agreement is measured, and the folders of outputs to score against."""
 
     cases: tuple[ScoredCase, ...]
-    task: Task | None = None
     folders: tuple[Path, ...]
     """The first that has a case's outputs is used. A case that none has is left out."""
     is_separate: bool = False

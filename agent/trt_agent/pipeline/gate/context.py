@@ -44,7 +44,8 @@ class GateContext:
     @property
     def limits(self) -> GateLimits:
         enforced = self.min_agreement if self.enforces_agreement else None
-        return GateLimits(version=self.version, min_agreement=enforced, **dict(self.tolerances))
+        tolerances = self.tolerances.model_dump(exclude={"task"})
+        return GateLimits(version=self.version, min_agreement=enforced, **tolerances)
 
     @property
     def min_agreement(self) -> float | None:

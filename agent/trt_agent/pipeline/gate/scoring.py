@@ -54,7 +54,6 @@ def plan_scoring(
     active, active_problems = _run_active(context, store, wanted, engine)
     request = Scoring(
         cases=cases.scored,
-        task=context.spec.task,
         folders=folders,
         is_separate=is_separate,
         active=active,

@@ -22,7 +22,8 @@ def tolerances_for(spec: ModelSpec, model: ModelInfo, backend: BackendName) -> T
         precision = "int8"
     elif precision == "fp32" and (uses_tf32 or model.has_half):
         precision = "fp16"
-    return _DEFAULTS[precision].model_copy(update=spec.tolerance.model_dump(exclude_none=True))
+    own = spec.tolerance.model_dump(exclude_none=True)
+    return _DEFAULTS[precision].model_copy(update=own | {"task": spec.task})
 
 
 def min_agreement_for(spec: ModelSpec, model: ModelInfo) -> float | None:

@@ -6,14 +6,29 @@ from typing import Any
 
 from trt_agent.findings import Failure, error
 from trt_agent.protocol.events import SampleScore, Tally
-from trt_agent.protocol.model import ModelInfo
+from trt_agent.protocol.model import ModelInfo, Output
 from trt_agent.protocol.requests import Tolerances
 from trt_agent.spec.model import Task
 from trt_agent.spec.shapes import format_shapes
-from trt_agent.worker.compare.infer_task import PRIORITY, choose_measures
-from trt_agent.worker.compare.measures import Measure
-from trt_agent.worker.data import Arrays
+from trt_agent.worker.compare.comparator import Comparator
+from trt_agent.worker.compare.infer_task import count_channels
+from trt_agent.worker.compare.measures import (
+    USUAL_THRESHOLD,
+    Closeness,
+    Cosine,
+    MaskOverlap,
+    MatchedDetections,
+    Measure,
+    Top1,
+    by_sample,
+)
+from trt_agent.worker.compare.numeric import is_float
+from trt_agent.worker.compare.probabilities import is_bounded, softmax_axis
+from trt_agent.worker.data import Array, Arrays
 from trt_agent.worker.data.reference import Reference
+
+_PRIORITY: tuple[Task, ...] = ("detect", "segment", "classify", "embed", "tensor")
+"""A model with outputs of several kinds has the first of these tasks."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +52,15 @@ class AgreementMeter:
 
         Raises Failure if `task` is given and no output can be read that way.
         """
+        comparator = Comparator(model, limits.model_copy(update={"task": task}))
         guesses, shapes = [], {}
         for reference, batch in examples:
-            guesses.append(choose_measures(model, limits, task, reference, batch))
+            guesses.append(_choose_measures(comparator, reference, batch))
             shapes = {name: values.shape for name, values in reference.outputs.items()}
 
         def rank(measures: list[Measure[Any]]) -> tuple[bool, int]:
             main = measures[0].task if measures else "tensor"
-            return main != task, PRIORITY.index(main)
+            return main != task, _PRIORITY.index(main)
 
         best = min(guesses, key=rank, default=[])
         if task not in (None, "tensor") and guesses and rank(best)[0]:
@@ -77,6 +93,35 @@ class AgreementMeter:
         for name in self.unmeasured:
             tally = Tally(kept=name not in wrong, total=1)
             yield SampleScore(sample=samples[0], output=name, task="tensor", tally=tally)
+
+
+def _choose_measures(
+    comparator: Comparator, reference: Reference, batch: int
+) -> list[Measure[Any]]:
+    """Return the measures that cover the outputs, the main one first."""
+    values, limits = reference.outputs, comparator.limits
+    comparator = comparator.informed_by(values, batch)
+    tasks, measures = comparator.tasks(reference, batch), list[Measure[Any]]()
+    if head := tasks.head:
+        threshold = max(USUAL_THRESHOLD, min(comparator.model.thresholds, default=0))
+        measures.append(MatchedDetections(head.outputs, limits, head, threshold).fitted_to(values))
+    for output in comparator.model.outputs:
+        task, rows = tasks.others.get(output.name), by_sample(values[output.name], batch)
+        if task and (measure := _measure(task, output, rows, limits)):
+            measures.append(measure)
+    return sorted(measures, key=lambda each: (each.task != limits.task, _PRIORITY.index(each.task)))
+
+
+def _measure(task: Task, output: Output, values: Array, limits: Tolerances) -> Measure[Any] | None:
+    names, bounded = (output.name,), is_bounded(values)
+    if task == "classify":
+        return Top1(names, limits, bounded, output.ranking)
+    if task == "segment":
+        exclusive = count_channels(values) > 1 and (not bounded or softmax_axis(values) is not None)
+        return MaskOverlap(names, limits, bounded, exclusive)
+    if task == "embed":
+        return Cosine(names, limits)
+    return Closeness(names, limits) if is_float(values) else None
 
 
 def answer_pairs(

@@ -13,8 +13,9 @@ from trt_agent.report import OutputError, Tensor
 from trt_agent.worker.compare.detection_formats import DetectionFormat, find_layout
 from trt_agent.worker.compare.detections import all_doubtful, compare_detections
 from trt_agent.worker.compare.detector_heads import ImageSize, find_head, image_size
-from trt_agent.worker.compare.drift import drifts_of
 from trt_agent.worker.compare.infer_output_kind import guess_traits
+from trt_agent.worker.compare.infer_task import infer_tasks
+from trt_agent.worker.compare.measures import by_sample
 from trt_agent.worker.compare.numeric import (
     Excess,
     compare_rounded,
@@ -24,8 +25,9 @@ from trt_agent.worker.compare.numeric import (
     non_finite,
     worst_excess,
 )
-from trt_agent.worker.compare.probabilities import is_probability_map, map_excess
+from trt_agent.worker.compare.probabilities import is_probability_map
 from trt_agent.worker.compare.sets import compare_beside, compare_ranking, compare_rows
+from trt_agent.worker.compare.task_errors import OutputTasks
 from trt_agent.worker.compare.threshold_flips import compare_decided, compare_thresholded
 from trt_agent.worker.data import Array, Arrays
 from trt_agent.worker.data.reference import Reference
@@ -71,7 +73,7 @@ class Comparator:
         problems: dict[str, str | None] = {}
         broken = []
         listed: Arrays = {}
-        positions = _position_axes(reference)
+        tasks = self.tasks(reference, batch)
         for output in self.model.outputs:
             name = output.name
             if name not in actual:
@@ -92,8 +94,14 @@ class Comparator:
                 problems[name] = compare_rounded(expected[name], actual[name], self.limits, batch)
             elif output.decided:
                 problems[name] = compare_decided(expected[name], actual[name], self.limits, batch)
-            elif excess := self._by_task(output, expected[name], actual[name], batch, positions):
-                problems[name] = None if excess.ratio <= 1 else str(excess)
+            elif excess := self._by_task(output, expected[name], actual[name], tasks):
+                if not excess.ratio <= 1:
+                    # The first version of the gate compared each output as a plain tensor.
+                    was_refused = compare_tensor(expected[name], actual[name], self.limits, batch)
+                    detail, since = str(excess), 1 if was_refused else 2
+                    broken.append(
+                        Mismatch(output=name, kind="different", detail=detail, since=since)
+                    )
             else:
                 problems[name] = compare_thresholded(
                     expected[name], actual[name], self.model.thresholds, self.limits, batch
@@ -113,8 +121,9 @@ class Comparator:
     ) -> tuple[OutputErrors, ...]:
         """Measure how close each output came to its limits, given what `compare` has found."""
         problems, found = {each.output: each.detail for each in mismatches}, []
-        positions = _position_axes(reference)
-        for output in self.informed_by(reference.outputs, batch).model.outputs:
+        informed = self.informed_by(reference.outputs, batch)
+        tasks = informed.tasks(reference, batch)
+        for output in informed.model.outputs:
             name, expected = output.name, reference.outputs[output.name]
             excess, drifts = None, list[Excess]()
             is_plain = is_float(expected) and not (output.selected or output.decided)
@@ -126,10 +135,10 @@ class Comparator:
                 and not non_finite(expected, actual[name])
             ):
                 pair = expected, actual[name]
-                excess = self._by_task(output, *pair, batch, positions) or worst_excess(
+                excess = self._by_task(output, *pair, tasks) or worst_excess(
                     *pair, self.limits, batch
                 )
-                drifts = drifts_of(expected, actual[name], self.limits)
+                drifts = tasks.drifts(name, *pair)
             if excess and (excess.ratio > 1) == (name in problems):
                 error = _as_error(name, excess)
             elif name in problems:
@@ -143,15 +152,32 @@ class Comparator:
             found.append(OutputErrors(tolerance=error, drifts=by_kind))
         return tuple(found)
 
+    def tasks(self, reference: Reference, batch: int) -> OutputTasks:
+        """Decide what each output is for. The tolerances and the agreement both go by that."""
+        values, asked = reference.outputs, self.limits.task
+        listed, size = self.detection_format(self._lists(values)), image_size(reference.inputs)
+        head = (listed or find_head(values, size)) if asked in (None, "detect") else None
+        others = {
+            output: by_sample(values[output.name], batch)
+            for output in self.model.outputs
+            if values[output.name].size and not (head and output.name in head.outputs)
+            if output.ranking or not (output.selected or output.decided)
+        }
+        inferred = {output.name: task for output, task in infer_tasks(others, asked).items()}
+        return OutputTasks(head, inferred, self.limits, batch)
+
+    def _lists(self, values: Arrays) -> Arrays:
+        return {o.name: values[o.name] for o in self.model.outputs if o.selected or o.sorted}
+
     def _by_task(
-        self, output: Output, expected: Array, actual: Array, batch: int, positions: dict[str, int]
+        self, output: Output, expected: Array, actual: Array, tasks: OutputTasks
     ) -> Excess | None:
-        """Return the worst error of a map, a sequence or a raw head. None for any other output."""
-        if output.selected or output.sorted or expected.shape != actual.shape or not expected.size:
+        """Return the worst error by the rule of the output's task, if it has such a rule."""
+        if output.selected or output.sorted or expected.shape != actual.shape:
             return None
-        if (axis := positions.get(output.name)) and not self.model.thresholds:
-            return worst_excess(expected, actual, self.limits, batch, axis)
-        return map_excess(expected, actual, self.limits) if is_probability_map(expected) else None
+        if not is_float(expected) or (self.model.thresholds and not is_probability_map(expected)):
+            return None  # a score near a threshold may be 0 on one side
+        return tasks.excess(output.name, expected, actual)
 
     def _as_sets(
         self, expected: Arrays, actual: Arrays, plain: dict[str, str | None], batch: int
@@ -209,7 +235,7 @@ class Comparator:
         """Return why an engine could match these outputs and still be broken."""
         if not self.model.has_graph:
             return self.informed_by(outputs, batch).weakness(outputs, batch, size)
-        selected = {o.name: outputs[o.name] for o in self.model.outputs if o.selected or o.sorted}
+        selected = self._lists(outputs)
         if layout := self.detection_format(selected):
             lists = layout.split(selected) or ()
             if not any((found.scores > _FAINT_SCORE).any() for found in lists):
@@ -233,21 +259,6 @@ class Comparator:
             return values.size > batch and bool((values == values.flat[0]).all())
         constant = np.full(values.shape, np.median(values.astype(np.float32)))
         return compare_tensor(values, constant, self.limits, batch) is None
-
-
-def _position_axes(reference: Reference) -> dict[str, int]:
-    """Return the axis of the tokens or the anchors, for each output that has one."""
-    outputs = reference.outputs
-    axes = {
-        n: 1 for n, v in outputs.items() if v.ndim == 3 and is_float(v) and has_embedding_width(v)
-    }
-    head = find_head(outputs, image_size(reference.inputs))
-    return axes | (head.anchor_axes if head else {})
-
-
-def has_embedding_width(values: Array) -> bool:
-    """Embeddings come in multiples of 64, and numbers of classes seldom do."""
-    return bool(values.shape[-1] > 64 and values.shape[-1] % 64 == 0)
 
 
 def _as_error(name: str, excess: Excess) -> OutputError:

@@ -18,18 +18,7 @@ def drifts_of(expected: Array, actual: Array, limits: Tolerances) -> list[Excess
     expected, actual = without_masks(expected, actual, limits)
     if (axis := softmax_axis(expected)) is not None:
         return _of_softmax(expected, actual, axis, limits)
-    return [each for pair in _by_kind(expected, actual) for each in _of_values(*pair, limits)]
-
-
-def _by_kind(expected: Array, actual: Array) -> list[tuple[Array, Array]]:
-    """Split a table into its scores and its other columns, which would hide the scores."""
-    if expected.ndim == 3:
-        axis = 1 if expected.shape[1] < expected.shape[2] else 2
-        ours, theirs = np.moveaxis(expected, axis, 0), np.moveaxis(actual, axis, 0)
-        scores = (ours.min((1, 2)) >= 0) & (ours.max((1, 2)) <= 1)
-        if ours[0].size >= 100 and scores.any() and not scores.all():
-            return [(ours[part], theirs[part]) for part in (scores, ~scores)]
-    return [(expected, actual)]
+    return _of_values(expected, actual, limits)
 
 
 def _of_values(expected: Array, actual: Array, limits: Tolerances) -> list[Excess]:

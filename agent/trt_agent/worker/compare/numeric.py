@@ -106,24 +106,37 @@ def without_masks(expected: Array, actual: Array, limits: Tolerances) -> tuple[A
 
 
 def worst_excess(
-    expected: Array, actual: Array, limits: Tolerances, batch: int = 1, positions: int | None = None
+    expected: Array,
+    actual: Array,
+    limits: Tolerances,
+    batch: int = 1,
+    *,
+    positions: int | None = None,
+    one_unit: bool = False,
 ) -> Excess:
     """Return the error that is largest against its limit, of the tensor, a row or a channel.
 
     `positions` is the axis of a model's tokens or anchors. One of those can be far more sensitive
     than the rest, so each has the allowance of a single element.
+
+    With `one_unit`, the channels are the coordinates of a vector. Each layer mixes them, and so
+    does the application, so none is held to a smaller scale than that of the whole tensor.
     """
     expected, actual = without_masks(expected, actual, limits)
     if unmatched := int((~np.isfinite(expected) | ~np.isfinite(actual)).sum()):
         return Excess("the count of NaN and Inf that only one side has", unmatched, 0)
     error = np.abs(actual - expected)
-    return max(
-        _excesses(expected, error, limits, batch, positions), key=lambda excess: excess.ratio
-    )
+    excesses = _excesses(expected, error, limits, batch, positions, one_unit)
+    return max(excesses, key=lambda excess: excess.ratio)
 
 
 def _excesses(
-    expected: Array, error: Array, limits: Tolerances, batch: int, positions: int | None
+    expected: Array,
+    error: Array,
+    limits: Tolerances,
+    batch: int,
+    positions: int | None,
+    one_unit: bool,
 ) -> Iterator[Excess]:
     def allowed(scale: Array) -> Array:
         return limits.atol + limits.rtol * scale
@@ -147,6 +160,9 @@ def _excesses(
             yield worst(
                 "the RMS error at position {}", rms_of(error, axis), PEAK_ALLOWANCE * allowed(scale)
             )
+        elif one_unit and count >= _FEWEST_IN_A_CHANNEL:
+            scale = np.maximum(rms_of(expected, axis), rms)
+            yield worst("the RMS error of channel {}", rms_of(error, axis), allowed(scale))
         elif count >= _FEWEST_IN_A_CHANNEL or _is_box_and_scores(expected, axis):
             where = f"channel {{}} of axis {axis}"
             typical, largest = _channel_scales(expected, axis, count)

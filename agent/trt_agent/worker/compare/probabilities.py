@@ -1,9 +1,9 @@
-"""Recognises outputs that hold probabilities, and compares maps of them."""
+"""Recognises outputs that hold probabilities, and compares maps and sequences of them."""
 
 import numpy as np
 
 from trt_agent.protocol.requests import Tolerances
-from trt_agent.worker.compare.numeric import Excess, is_float, rms_of
+from trt_agent.worker.compare.numeric import PEAK_ALLOWANCE, Excess, is_float, rms_of
 from trt_agent.worker.data import Array
 
 SMALLEST_MAP = 16
@@ -61,6 +61,25 @@ def is_probability_map(values: Array) -> bool:
     ):
         return False  # the scores of a sequence, or of a detector's anchors
     return bool(((values < _SURE) | (values > 1 - _SURE)).mean() >= _SURE_SHARE)
+
+
+def sequence_excess(expected: Array, actual: Array, limits: Tolerances) -> Excess:
+    """Return the worst error of a sequence of softmax rows, as the probability that has moved.
+
+    That doesn't depend on the number of classes. A class has no limit of its own: most come once
+    or never in a sequence, so their error is that of one position, which may be a sensitive one.
+    """
+    moved = np.abs(actual.astype(np.float32) - expected).sum(-1) / 2
+    allowed, position = limits.atol + limits.rtol, int(moved.max(0).argmax())
+    return max(
+        Excess("the mean probability that has moved", float(moved.mean(1).max()), allowed),
+        Excess(
+            f"the probability that has moved at position {position}",
+            float(moved.max()),
+            PEAK_ALLOWANCE * allowed,
+        ),
+        key=lambda excess: excess.ratio,
+    )
 
 
 def map_excess(expected: Array, actual: Array, limits: Tolerances) -> Excess:

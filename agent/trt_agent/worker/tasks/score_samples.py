@@ -37,7 +37,7 @@ class _Baseline:
         self.comparator = Comparator(model.model_copy(update={"outputs": outputs}), request.limits)
         examples = islice(self._examples(scoring), _EXAMPLES)
         self.meter = AgreementMeter.for_model(
-            self.comparator.model, request.limits, scoring.task, examples
+            self.comparator.model, request.limits, request.limits.task, examples
         )
 
     def load(self, case: Case, inputs: Arrays | None = None) -> Reference | None:
@@ -119,9 +119,8 @@ def _active(request: RunRequest, scoring: Scoring, feeds: Feeds) -> _Baseline | 
     try:
         return _Baseline(request, scoring, (scoring.active,), feeds)
     except Failure:  # the active model may have another task
-        return _Baseline(
-            request, scoring.model_copy(update={"task": None}), (scoring.active,), feeds
-        )
+        inferring = {"limits": request.limits.model_copy(update={"task": None})}
+        return _Baseline(request.model_copy(update=inferring), scoring, (scoring.active,), feeds)
 
 
 def _pictures(request: RunRequest, meter: AgreementMeter) -> "WorstPictures | None":
