@@ -23,7 +23,7 @@ class ModelFile(Frozen):
     input_types: tuple[IoType, ...] = ()
     output_types: tuple[IoType, ...] = ()
     as_float: bool = False
-    """Whether a reference is computed without the quantisation of the activations."""
+    """Whether a reference is computed with the quantisation taken out."""
 
 
 class Input(Tensor):
@@ -115,6 +115,11 @@ class ModelInfo(Frozen):
     def quantises_activations(self) -> bool:
         """True for Q/DQ, QOperator and dynamic quantisation, and False for weights alone."""
         return any(_QUANTISING.fullmatch(operator) for operator in self.operators)
+
+    @property
+    def has_coarse_weights(self) -> bool:
+        """True if its 8-bit weights are rounded by over 3%. A scale for each channel gives 1%."""
+        return (self.weight_rounding or 0) > 0.03
 
     @property
     def is_quantised(self) -> bool:

@@ -139,12 +139,12 @@ def _open_model(file: ModelFile, request: ReferenceRequest, feeds: Feeds) -> Sou
     from trt_agent.worker.backends.ort import load_reference_runner
     from trt_agent.worker.graph.branches import BRANCHES_TAKEN, watch_branches
     from trt_agent.worker.graph.load import load_model
-    from trt_agent.worker.graph.quantize.float_reference import remove_activation_quantisation
+    from trt_agent.worker.graph.quantize.float_reference import remove_quantisation
 
     def load(file: ModelFile) -> "OnnxModel":
         model = load_model(file)
         if file.as_float:
-            remove_activation_quantisation(model)
+            remove_quantisation(model)
         if info.branches and not request.outputs_only:
             watch_branches(model, len(info.branches))
         return model

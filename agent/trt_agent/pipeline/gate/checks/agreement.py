@@ -27,8 +27,10 @@ def reference_name(seen: Observations) -> str:
 def agreement_reference_name(seen: Observations) -> str:
     if not seen.scoring or not seen.scoring.request.is_separate:
         return reference_name(seen)
-    given = seen.context.spec.reference
-    return "the reference model" if given else "the model with float activations"
+    if seen.context.spec.reference:
+        return "the reference model"
+    is_estimate = seen.context.model.weight_rounding is not None
+    return "an estimate of the float model" if is_estimate else "the model without its quantisation"
 
 
 def describe_accuracy(seen: Observations) -> Accuracy | None:
@@ -100,6 +102,7 @@ def _too_low(seen: Observations, worst: Agreement, limit: float) -> Finding:
     context, spec = seen.context, seen.context.spec
     is_quantised = context.model.quantises_activations
     fix = advice.one_of(
+        "quantise with a scale for each channel" if context.model.has_coarse_weights else None,
         "leave the last operators in float" if is_quantised else None,
         "calibrate on inputs like the samples"
         if is_quantised or spec.precision == "int8"
@@ -108,7 +111,10 @@ def _too_low(seen: Observations, worst: Agreement, limit: float) -> Finding:
         "set a lower `min_agreement` if the loss does no harm",
     )
     if is_quantised and not spec.reference:
-        fix += " A model that was trained for quantisation needs its float model as `reference`."
+        fix += (
+            " For an exact figure, give the float model as `reference`. A model that was trained "
+            "for quantisation needs that."
+        )
     message = (
         f"The agreement with {agreement_reference_name(seen)} is {worst.value:.3f}, and "
         f"{limit:g} is required: {summarise(seen.agreements)}."

@@ -10,7 +10,6 @@ from trt_agent.pipeline.gate.test_cases import list_cases
 from trt_agent.report import OutputError
 
 _MAX_EVIDENCE = 6
-_COARSE_WEIGHTS = 0.03  # a scale for each channel gives about 1%
 _FAR_BEYOND = 3  # times the tolerance
 
 
@@ -59,16 +58,12 @@ def _median(errors: list[OutputError]) -> OutputError:
 
 def _coarse_weights(seen: Observations) -> Iterator[Finding]:
     context = seen.context
-    rounding = context.model.weight_rounding or 0
-    if (
-        rounding > _COARSE_WEIGHTS
-        and context.model.quantises_activations
-        and not context.spec.reference
-    ):
+    model = context.model
+    if model.has_coarse_weights and model.quantises_activations and not context.spec.reference:
         yield warning(
             "weak-reference",
-            f"The weights are rounded by about {rounding:.0%}, and the agreement leaves that loss "
-            "out, since the float weights are gone. The true agreement may be far lower.",
+            f"The weights are rounded by about {model.weight_rounding:.0%}, and the float weights "
+            "are gone, so the agreement only estimates that loss.",
             "Set `reference` to the float model. A scale for each channel loses much less.",
         )
 

@@ -1,9 +1,14 @@
-"""Takes the quantisation of activations out of a model, so that the loss from it can be measured.
+"""Takes the quantisation out of a model, so that the loss from it can be measured.
 
 Each quantised activation gets a float twin, and the nodes that turn it back into floats read the
-twin instead. What is then unused is deleted. Weights keep their quantised values.
+twin instead. What is then unused is deleted.
+
+A weight that the file holds as floats is used as it is. One that it holds as integers has lost its
+float value, which lay up to half a step away. Noise of that size is added to it, anew in each run.
+The result is as far from the quantised model as the float model was, so the loss can be estimated.
 """
 
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +19,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from trt_agent.worker.data import Array
 from trt_agent.worker.graph.model import OnnxModel, attribute, reads, replace_nodes, subgraphs
+from trt_agent.worker.graph.quantize.weights import is_rounded_weight
 
 _MOVING = {
     "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GlobalMaxPool", "Identity", "MaxPool",
@@ -28,7 +34,7 @@ _NOT_IN_FLOAT = ("channels_last", "opset")
 _WIDEST_CLIP = 20
 
 
-def remove_activation_quantisation(model: OnnxModel) -> None:
+def remove_quantisation(model: OnnxModel) -> None:
     _Rewriter(model).rewrite(model.graph)
 
 
@@ -38,7 +44,7 @@ class _Rewriter:
     constants: dict[str, onnx.TensorProto | None] = field(default_factory=dict)
     """The tensors that depend on no input, with their values where the file holds them."""
     twins: dict[str, str] = field(default_factory=dict)
-    """The float tensor that stands for each quantised activation."""
+    """The float tensor that stands for each quantised tensor."""
     scales: dict[str, str] = field(default_factory=dict)
     products: dict[str, str] = field(default_factory=dict)
     """The float tensor that stands for the int32 result of a MatMulInteger or ConvInteger."""
@@ -56,12 +62,24 @@ class _Rewriter:
                 value = attribute(node, "value") if node.op_type == "Constant" else None
                 value = self.constants.get(node.input[0]) if node.op_type == "Identity" else value
                 self.constants |= dict.fromkeys(node.output, value)
-                self.nodes.append(node)
+                self.nodes.append(self._visit_constant(node))
             else:
                 self.nodes.append(self._visit(node))
             self.producers |= dict.fromkeys(node.output, node.op_type)
         replace_nodes(graph, _used(self.nodes, (output.name for output in graph.output)))
         self.nodes = outer
+
+    def _visit_constant(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """Return the node, or what replaces it if it turns a weight back into floats."""
+        if node.op_type == "QuantizeLinear":
+            self.twins[node.output[0]] = node.input[0]
+        if node.op_type != "DequantizeLinear" or attribute(node, "block_size", 0):
+            return node
+        name, scale, zero = [*node.input, ""][:3]
+        if name not in self.twins and not self._rounded_weight(name):
+            return node
+        value = self._real(name, scale, zero, attribute(node, "axis", 1))
+        return helper.make_node("Identity", [value], node.output, node.name)
 
     def _visit(self, node: onnx.NodeProto) -> onnx.NodeProto:
         """Add the node's float twin, if it has one. Returns the node, or what replaces it."""
@@ -149,20 +167,38 @@ class _Rewriter:
         if name in self.twins:
             return self.twins[name]
         per_axis = {"axis": axis} if self.model.opset >= 13 else {}
-        return self._add("DequantizeLinear", [name, scale, zero], None, **per_axis)
+        value = self._add("DequantizeLinear", [name, scale, zero], None, **per_axis)
+        if not (weights := self._rounded_weight(name)):
+            return value
+        shape = np.ones(len(weights.dims), np.int64)
+        shape[axis] = -1
+        step = self._add("Reshape", [scale, self._constant(shape)])
+        return self._add("Add", [value, self._add("Mul", [self._rounding(name, value), step])])
+
+    def _rounded_weight(self, name: str) -> onnx.TensorProto | None:
+        tensor = self.constants.get(name)
+        return tensor if tensor and is_rounded_weight(tensor) else None
+
+    def _rounding(self, name: str, value: str) -> str:
+        """Return noise of up to half a step. A zero gets none, since pruning makes exact zeros."""
+        seed = float(zlib.crc32(name.encode()) >> 8)
+        noise = self._add("RandomUniformLike", [value], low=-0.5, high=0.5, seed=seed)
+        return self._add("Mul", [noise, self._add("Sign", [value])])
 
     def _in_steps(self, name: str, zero: str, axis: int) -> str:
         """Return an operand of an integer product as floats, with no rounding of an activation."""
         if name in self.scales:
             return self._add("Div", [self.twins[name], self.scales[name]])
         steps = self._add("Cast", [name], to=TensorProto.FLOAT)
-        if not zero:
+        if zero:
+            offset = self._add("Cast", [zero], to=TensorProto.FLOAT)
+            if axis == 0 and (weights := self.constants.get(name)):
+                shape = np.array([-1, *[1] * (len(weights.dims) - 1)], np.int64)
+                offset = self._add("Reshape", [offset, self._constant(shape)])
+            steps = self._add("Sub", [steps, offset])
+        if not self._rounded_weight(name):
             return steps
-        offset = self._add("Cast", [zero], to=TensorProto.FLOAT)
-        if axis == 0 and (weights := self.constants.get(name)):
-            shape = np.array([-1, *[1] * (len(weights.dims) - 1)], np.int64)
-            offset = self._add("Reshape", [offset, self._constant(shape)])
-        return self._add("Sub", [steps, offset])
+        return self._add("Add", [steps, self._rounding(name, steps)])
 
     def _clipped(self, value: str, scale: str, zero: str) -> str:
         """Put back a Relu or a Clip that the quantiser folded into the range of a tensor.
