@@ -5,6 +5,7 @@ trt-agent check-config FILE --json | python grants.py units|drop-in|folders
 `drop-in` also warns, on stderr, of each input file that the service won't be able to read.
 """
 
+import grp
 import json
 import os
 import pwd
@@ -67,9 +68,24 @@ def drop_in(config: Config) -> list[str]:
         "[Unit]",
         f"RequiresMountsFor={_quoted(str(_path(config['state_dir'])))}",
         "[Service]",
+        *(f"SupplementaryGroups={group}" for group in _application_groups(config)),
         # The dash: one model's missing folder mustn't keep the service from starting.
         *(f"ReadWritePaths={_quoted(f'-{folder}')}" for folder in folders(config)),
     ]
+
+
+def _application_groups(config: Config) -> list[str]:
+    """The daemon must be in this group to give it the traffic socket."""
+    group = config.get("application_group")
+    if not group:
+        return []
+    try:
+        grp.getgrgid(int(group)) if group.isdecimal() else grp.getgrnam(group)
+    except KeyError:
+        raise Refused(
+            f"There is no group {group}. Create it, or correct application_group."
+        ) from None
+    return [group]
 
 
 def unreadable_inputs(config: Config, user: str = _USER) -> Iterator[str]:

@@ -10,10 +10,11 @@ import yaml
 
 from trt_agent.daemon.metrics import GAUGES
 from trt_agent.daemon.model_metrics import EventMetrics
+from trt_agent.daemon.traffic.metrics import traffic_metrics
 
 METRICS = {*GAUGES, "overcurrent_events_total"} | {
     family.name.removeprefix("trt_agent_") + "_total" * (family.type == "counter")
-    for family in EventMetrics().registry.collect()
+    for family in (*EventMetrics().registry.collect(), *traffic_metrics(()))
 }
 ROOT = Path(__file__).parents[2]
 PROMETHEUS = ROOT / "configs/prometheus"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from trt_agent.cli.client import NO_READ_TIMEOUT, Client, Unreachable
-from trt_agent.cli.output import print_json, stderr, stdout
+from trt_agent.cli.output import print_findings, print_json, stderr, stdout
 from trt_agent.findings import Exit, Failure, Finding, exit_code
 
 Wait = Annotated[bool, typer.Option(help="Wait for the build, and exit by its result.")]
@@ -27,12 +27,19 @@ def build_and_report(
         build = _follow(client, build)
     now = client.find("GET", "models", model) or {}
     active, previous = ((now.get(key) or {}).get("id") for key in ("active", "previous"))
+    warnings = fit_warnings(now) if build["promoted"] else []
     if as_json:
-        print_json(build | {"changed": build["promoted"], "active": active, "previous": previous})
+        outcome = {"changed": build["promoted"], "active": active, "previous": previous}
+        print_json(build | outcome | {"warnings": warnings})
     else:
         _print_build(build, active)
+        print_findings(list(map(Finding.model_validate, warnings)))
     if wait and build["state"] != "succeeded":
         raise typer.Exit(exit_code(map(Finding.model_validate, build["findings"])) or Exit.FAILED)
+
+
+def fit_warnings(model: dict[str, Any]) -> list[dict[str, Any]]:
+    return [each for each in model.get("findings", ()) if each["code"] == "engines-do-not-fit"]
 
 
 def without_empty_reason(body: dict[str, Any]) -> dict[str, Any]:

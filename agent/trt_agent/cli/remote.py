@@ -19,11 +19,19 @@ from trt_agent.cli.client import (
     Url,
     connected,
 )
-from trt_agent.cli.following import Promote, Reason, Wait, build_and_report, without_empty_reason
+from trt_agent.cli.following import (
+    Promote,
+    Reason,
+    Wait,
+    build_and_report,
+    fit_warnings,
+    without_empty_reason,
+)
 from trt_agent.cli.output import JsonFlag, print_findings, print_json, stdout
 from trt_agent.findings import Exit, Failure, Finding, error
 from trt_agent.printable import printable_log
 from trt_agent.spec.durations import parse_duration
+from trt_agent.spec.sizes import format_size
 from trt_agent.store.records import ID
 
 EngineId = Annotated[
@@ -58,7 +66,7 @@ def status(
     if as_json:
         print_json(answer)
     else:
-        _print_models(models)
+        _print_models(models, answer.get("fit"))
     raise typer.Exit(Exit.FAILED if any(m["state"] == "unhealthy" for m in models) else Exit.DONE)
 
 
@@ -177,6 +185,7 @@ def _switch(client: Client, model: str, verb: str, body: dict[str, Any], as_json
     else:
         since = "now" if answer["changed"] else "already"
         stdout.print(f"Engine {answer['active']['id']} of {model} is {since} active.")
+        print_findings(list(map(Finding.model_validate, fit_warnings(answer))))
 
 
 def _build_id(client: Client, name: str) -> str:
@@ -205,7 +214,7 @@ def _wait_until_ready(client: Client, model: str | None, timeout: float | None) 
         time.sleep(_POLL_SECONDS)
 
 
-def _print_models(models: list[dict[str, Any]]) -> None:
+def _print_models(models: list[dict[str, Any]], fit: dict[str, Any] | None) -> None:
     table = Table(
         "Model", "State", "Active", "Previous", "Latency", "Agreement", "Last build", box=None
     )
@@ -223,6 +232,8 @@ def _print_models(models: list[dict[str, Any]]) -> None:
             f"{build['id']} {build['phase'] or build['state']}" if build else "-",
         )
     stdout.print(table if models else "No models. Add one to the config, or deploy one.")
+    if fit and fit["models"]:
+        stdout.print(f"\n{_describe_fit(fit)}", soft_wrap=True)
     for model in models:
         notes, findings = list(_notes(model)), _findings(model)
         if notes or findings:
@@ -232,8 +243,28 @@ def _print_models(models: list[dict[str, Any]]) -> None:
         print_findings(findings)
 
 
+def _describe_fit(fit: dict[str, Any]) -> str:
+    each = ", ".join(f"{name} {format_size(size)}" for name, size in fit["models"].items())
+    text = f"Memory to run: {each}. Together {format_size(fit['needed_bytes'])}"
+    if fit["total_bytes"]:
+        text += f" of the board's {format_size(fit['total_bytes'])}"
+    return text + ("." if fit["fits"] else ", which doesn't fit.")
+
+
+def _describe_traffic(engine: str, traffic: dict[str, Any]) -> str:
+    recent, processes = traffic["recent"], traffic["loaded_in"]
+    text = f"Engine {engine} is loaded in {processes} process{'' if processes == 1 else 'es'}"
+    text += f": {recent['calls']} recent calls, {recent['errors']} failed"
+    if recent["p99_seconds"] is not None:
+        text += f", p99 {recent['p99_seconds'] * 1000:.4g} ms"
+    return f"{text}."
+
+
 def _notes(model: dict[str, Any]) -> Iterator[str]:
-    """Describe the model's hold, its bad engines, and what follows from a failed build."""
+    """Describe the model's traffic, its hold, its bad engines, and what follows a failed build."""
+    for engine, traffic in model.get("traffic", {}).items():
+        if traffic["loaded_in"] or traffic["recent"]["calls"]:
+            yield _describe_traffic(engine, traffic)
     if hold := model.get("hold"):
         yield f"Held since {_when(hold['at'])} by {hold['by']}. {hold['message']}"
     for bad in model.get("bad", ()):

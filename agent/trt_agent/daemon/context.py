@@ -9,19 +9,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from trt_agent.daemon.fit import Fit, fit_of
 from trt_agent.daemon.liveness import Liveness
 from trt_agent.daemon.model import ManagedModel
 from trt_agent.daemon.model_metrics import EventMetrics
 from trt_agent.daemon.platform_monitor import PlatformMonitor
 from trt_agent.daemon.reconcile.observed import Clock
+from trt_agent.daemon.traffic.tally import TrafficTally
 from trt_agent.daemon.units import ApplicationUnits, reclaim
 from trt_agent.daemon.worker_lock import WorkerLock
+from trt_agent.device.memory import read_memory
 from trt_agent.findings import Failure, error
 from trt_agent.pipeline import Job
 from trt_agent.spec.config import Config
 from trt_agent.spec.validation import suggest
 from trt_agent.store.records import EngineRecord
 from trt_agent.store.store import Store
+from trt_agent.store.traffic import TrafficFile
 
 _IN_MEMORY = Path("/dev/shm")
 
@@ -60,7 +64,8 @@ class DaemonContext:
 
     def add_model(self, name: str) -> ManagedModel:
         store, entry = self.store.model(name), self.config.entry(name)
-        model = ManagedModel(store, entry, self.platform, self.metrics.for_model(name))
+        traffic = TrafficTally(TrafficFile(self.store.layout, name))
+        model = ManagedModel(store, entry, self.platform, self.metrics.for_model(name), traffic)
         self.models = self.models | {name: model}
         return model
 
@@ -71,6 +76,10 @@ class DaemonContext:
             message = f"There is no model named {name!r:.80}."
             raise Failure(error("not-found", message, hint[0].upper() + hint[1:]))
         return models[name]
+
+    def fit(self) -> Fit:
+        active = {name: model.store.active for name, model in self.models.items()}
+        return fit_of(active, read_memory(self.config.device_root))
 
     def job(self, cancel: threading.Event, **hooks: Any) -> Job:
         """Return a job that writes nothing, and so can also run on a full disk."""

@@ -11,6 +11,7 @@ from trt_agent.daemon.commands import Commands
 from trt_agent.daemon.context import DaemonContext
 from trt_agent.daemon.reconcile.reconciler import Reconciler, Spawn
 from trt_agent.daemon.spec_reader import SpecReader
+from trt_agent.daemon.traffic.receiver import TrafficReceiver
 from trt_agent.device import Telemetry, read_board
 from trt_agent.spec.config import Config
 from trt_agent.store.atomic import write_file
@@ -31,6 +32,7 @@ class Daemon:
         self.builds = BuildLoop(context, self.queue)
         self.specs = SpecReader(context, self.queue)
         self.commands = Commands(context, self.queue, self.reconciler, self.specs)
+        self.traffic = TrafficReceiver(context)
         self.board = read_board(config.device_root)
         self.telemetry = Telemetry(config.device_root)
         self.config_in_force = True
@@ -41,6 +43,8 @@ class Daemon:
     def start(self) -> None:
         self.telemetry.start()
         liveness = self.context.liveness
+        self.traffic.open()
+        liveness.run_loop("traffic", self.traffic.step)
         liveness.run_loop("reconciler", self.reconciler.step)
         liveness.run_loop("spec reader", self.specs.step)
         liveness.run_loop("builder", self.builds.step)
@@ -49,6 +53,7 @@ class Daemon:
         with self.context.lock:
             self.context.stopping.set()
             self.queue.interrupt()
+            self.traffic.interrupt()
             self.reconciler.cancel_tasks()
             self.context.lock.notify_all()
 
@@ -57,6 +62,9 @@ class Daemon:
         self.context.liveness.join(_STOP_SECONDS)
         with self.context.lock:
             requeue_interrupted(self.context, self.queue)
+            for model in self.context.models.values():
+                model.traffic.save()
+        self.traffic.close()
         self.telemetry.stop()
 
     def reconfigure(self, config: Config) -> None:

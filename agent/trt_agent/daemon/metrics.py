@@ -11,9 +11,11 @@ from prometheus_client.registry import Collector
 
 from trt_agent import __version__
 from trt_agent.daemon.daemon import Daemon
+from trt_agent.daemon.fit import memory_to_run
 from trt_agent.daemon.model import HealthState, ManagedModel
 from trt_agent.daemon.model_metrics import PREFIX
 from trt_agent.daemon.reconcile.rebuild import spec_failure
+from trt_agent.daemon.traffic.metrics import traffic_metrics
 from trt_agent.report import Memory, WorkspaceSummary
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -31,6 +33,7 @@ GAUGES = {
     "model_build_failed": "Set while a failed build is not tried again, or not yet.",
     "engine_info": "How the active engine was built.",
     "engine_size_bytes": "Size of the active engine.",
+    "engine_memory_bytes": "Memory that the active engine needs to run.",
     "engine_latency_seconds": "Median latency of the active engine when it was verified.",
     "engine_agreement_ratio": "How much of the original model's answer the active engine keeps.",
     "health_last_success_timestamp_seconds": "When health inference last passed.",
@@ -92,7 +95,8 @@ class _StateCollector(Collector):
             scrape.add("build_running", name in running, model=name)
             scrape.add("build_last_success", last.get(name), model=name)
             _add_model(scrape, model, uptime)
-        return iter(scrape.families.values())
+        yield from scrape.families.values()
+        yield from traffic_metrics(daemon.context.models.values())
 
 
 def make_registry(daemon: Daemon) -> CollectorRegistry:
@@ -165,6 +169,7 @@ def _add_model(scrape: _Scrape, model: ManagedModel, uptime: float) -> None:
         labels = {"status": report.status, "precision": report.precision or ""}
         scrape.add("engine_info", 1, model=name, backend_version=engine.platform.version, **labels)
         scrape.add("engine_size_bytes", engine.bytes, model=name)
+        scrape.add("engine_memory_bytes", memory_to_run(engine), model=name)
         scrape.add("engine_latency_seconds", report.latency.p50_seconds, model=name)
         if accuracy := report.accuracy:
             scrape.add("engine_agreement_ratio", accuracy.agreement, model=name, task=accuracy.task)

@@ -12,6 +12,7 @@ from trt_agent.daemon.reconcile.observed import (
     HealthResult,
     Observed,
 )
+from trt_agent.daemon.traffic.tally import TrafficTally
 from trt_agent.findings import Finding, warning
 from trt_agent.hashing import signature
 from trt_agent.spec.config import ModelEntry
@@ -27,12 +28,20 @@ class ManagedModel:
     """Change it under the daemon's lock. Values are replaced on change, so reading takes none."""
 
     def __init__(
-        self, store: ModelStore, entry: ModelEntry, platform: PlatformMonitor, metrics: ModelMetrics
+        self,
+        store: ModelStore,
+        entry: ModelEntry,
+        platform: PlatformMonitor,
+        metrics: ModelMetrics,
+        traffic: TrafficTally,
     ) -> None:
         self.name = store.name
         self.store = store
         self.entry = entry
         self.metrics = metrics
+        self.traffic = traffic
+        self.misfit: tuple[Finding, ...] = ()
+        """Set while the engines don't fit in memory, if they didn't when this model's went live."""
         self.health: dict[str, EngineHealth] = {}
         self.last_success: float | None = None
         """The Unix time of the last health check that passed."""
@@ -59,15 +68,18 @@ class ManagedModel:
             spec_is_read=self.spec_findings == (),
             check_requested_at=self.check_requested_at,
             delivery=self.delivery,
+            traffic=self.traffic.engines,
         )
 
     def file_changed(self) -> bool:
         active = self.store.state.status.active
-        known = self.health.get(active or "")
-        if active is None or known is None:
+        if active is None or self.needs_hashing(active):
             return True
-        is_touched = signature(self.store.path(active)) != known.signature
-        return is_touched or (known.intact and not self.store.is_published(active))
+        return self.health[active].intact and not self.store.is_published(active)
+
+    def needs_hashing(self, engine: str) -> bool:
+        known = self.health.get(engine)
+        return known is None or signature(self.store.path(engine)) != known.signature
 
     def set_health(self, engine: str, health: EngineHealth) -> None:
         kept = {key: each for key, each in self.health.items() if key in self.store.engines}
@@ -129,6 +141,8 @@ class ManagedModel:
             *self.error,
             *rollback.notices(state),
             *promotion.delivery_findings(state, observed),
+            *rollback.traffic_warnings(status, observed),
+            *self.misfit,
             *(self.spec_findings or ()),
             *self.entry.delivery.notes,
             *(last.findings if last and last.outcome != "failed" else ()),

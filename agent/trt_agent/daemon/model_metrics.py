@@ -10,7 +10,7 @@ from trt_agent.report import Memory, Report, WorkspaceSummary
 
 PREFIX = "trt_agent"
 
-_LATENCY_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
+LATENCY_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
 _DURATION_BUCKETS = (10, 30, 60, 300, 600, 1200, 3600, 14400)
 
 
@@ -34,8 +34,14 @@ class EventMetrics:
         self.refusals = counter(
             "allocator_refusals", "Allocations that the budget or the device refused.", "reason"
         )
+        self.dropped_messages = Counter(
+            "application_dropped_messages",
+            "Reports that were malformed, or named no stored engine.",
+            namespace=PREFIX,
+            registry=registry,
+        )
         self.latency = histogram(
-            "health_latency_seconds", "Timed runs of health inference.", _LATENCY_BUCKETS
+            "health_latency_seconds", "Timed runs of health inference.", LATENCY_BUCKETS
         )
         self.duration = histogram(
             "build_duration_seconds",
@@ -61,7 +67,7 @@ class ModelMetrics:
         for family, labels in (
             (families.builds, "succeeded failed cancelled"),
             (families.checks, "passed failed skipped"),
-            (families.rollbacks, "health delivery request"),
+            (families.rollbacks, "health delivery traffic request"),
             (families.refusals, "budget device"),
             (families.findings, "workspace-mismatch latency-regression"),
             (families.findings, "device-fault delivery-failed"),

@@ -498,6 +498,19 @@ AREAS: dict[str, tuple[Code, ...]] = {
             exit=Exit.MACHINE,
         ),
         Code(
+            "container-runtime-missing",
+            "The container was started without NVIDIA's runtime, so it has no GPU.",
+            Blame.MACHINE,
+            Retry.LATER,
+            exit=Exit.MACHINE,
+        ),
+        Code(
+            "container-release-mismatch",
+            "The container's image is for another L4T release than the host's.",
+            Blame.MACHINE,
+            exit=Exit.MACHINE,
+        ),
+        Code(
             "cpu-cores-offline",
             "ONNX Runtime can't start in a power mode that turns cores off.",
             Blame.MACHINE,
@@ -622,6 +635,22 @@ AREAS: dict[str, tuple[Code, ...]] = {
             "delivery-note",
             "The program that reads a delivered engine needs a setting to notice it.",
             Blame.NOBODY,
+        ),
+        Code(
+            "application-failing",
+            "The application reports failed loads, failed calls or slow calls with an engine.",
+            Blame.APPLICATION,
+        ),
+        Code(
+            "traffic-unavailable",
+            "Applications can't report to the daemon's socket.",
+            Blame.MACHINE,
+            Retry.LATER,
+        ),
+        Code(
+            "engines-do-not-fit",
+            "The active engines need more memory together than the board has.",
+            Blame.RESOURCES,
         ),
         Code("rolled-back", "The previous engine was made active again.", Blame.NOBODY),
         Code(

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -15,7 +16,7 @@ from pydantic import (
 )
 
 from trt_agent.findings import Finding, warning
-from trt_agent.spec.durations import Duration
+from trt_agent.spec.durations import Duration, parse_duration
 from trt_agent.spec.model import BackendChoice, ModelSpec
 from trt_agent.spec.sizes import Bytes, GiB, Size
 from trt_agent.spec.validation import AnyCase, LocalPath, OneOrMany, Strict
@@ -62,6 +63,29 @@ def _version(text: str) -> str:
     if not re.fullmatch(r"\d+(\.\d+){1,3}", text, re.A):
         raise ValueError(f"{text!r} is not a TensorRT version: write it as 10.3.0.30")
     return text
+
+
+def _group(name: object) -> str:
+    if not re.fullmatch(r"\d{1,9}|[A-Za-z_][\w.@-]{0,63}", str(name), re.A):
+        raise ValueError(f"{name!r:.80} is not a group: write its name or its number")
+    return str(name)
+
+
+def _rate(value: object) -> float:
+    """Parse a fraction, or a percentage such as `2%`."""
+    text = str(value).strip()
+    with suppress(ValueError):
+        rate = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 <= rate < 1:
+            return rate
+    raise ValueError(f"{value!r:.80} is not a rate from 0 to below 1: write 0.02, or 2%")
+
+
+def _latency(value: object) -> float:
+    seconds = parse_duration(value)
+    if seconds >= 1 and str(value).strip()[-1].isdigit():
+        raise ValueError(f"{value} has no unit: write {value}ms or {value}s")
+    return seconds
 
 
 def _words(command: object) -> object:
@@ -114,6 +138,17 @@ class Delivery(Strict):
         return (warning("delivery-note", message, fix),)
 
 
+class RollbackLimits(Strict):
+    """What a new engine must keep to in the application. A failed load always breaks them."""
+
+    error_rate: Annotated[float, PlainValidator(_rate)] | None = None
+    p99: Annotated[float, PlainValidator(_latency)] | None = None
+    over: Duration = 300.0
+    min_calls: int = Field(100, ge=1, le=100_000)
+    new_for: Duration = 24 * 3600.0
+    """For how long an engine must serve, until its failures are no longer blamed on it."""
+
+
 class ModelEntry(ModelSpec):
     """A model in the config file. Without `onnx`, it holds the local keys of an uploaded model."""
 
@@ -121,6 +156,12 @@ class ModelEntry(ModelSpec):
     tensorrt_version: Annotated[str, AfterValidator(_version)] | None = None
     stop_units: Annotated[tuple[Unit, ...], OneOrMany] = ()
     delivery: Annotated[Delivery, OrEmpty] = Delivery()
+    rollback_if: RollbackLimits | None = None
+
+    @property
+    def traffic_limits(self) -> RollbackLimits:
+        """Return the limits that traffic is measured by, whether or not they lead to a rollback."""
+        return self.rollback_if or RollbackLimits()
 
     @property
     def spec(self) -> ModelSpec:
@@ -146,6 +187,7 @@ class Config(Strict):
     backend: Annotated[BackendChoice, AnyCase] = "auto"
     reserve: Size | None = None
     reclaim_unit: Unit | None = None
+    application_group: Annotated[str, PlainValidator(_group)] | None = None
     quota: Size = Bytes(8 * GiB)
     device_root: LocalPath = Path("/")
     limits: Annotated[Limits, OrEmpty] = Limits()

@@ -13,7 +13,7 @@ DAEMON = "trt-agent"
 
 MAX_STORED_FINDINGS = 3
 
-RollbackCause = Literal["request", "health", "delivery"]
+RollbackCause = Literal["request", "health", "delivery", "traffic"]
 HoldCause = Literal[
     "rollback",
     "promote",
@@ -21,6 +21,7 @@ HoldCause = Literal[
     "no-promote",
     "health",
     "delivery",
+    "traffic",
     "lost-record",
     "old-upload",
     "upgrade",
@@ -32,6 +33,7 @@ _HOLD_CAUSES: dict[HoldCause, str] = {
     "no-promote": "It was built without promotion.",
     "health": "It failed a health check and was rolled back.",
     "delivery": "Its delivery failed and it was rolled back.",
+    "traffic": "It failed in the application and was rolled back.",
     "lost-record": "A record was lost, so the file that is live stays.",
     "old-upload": "It left the config file, and nobody has asked for its earlier upload again.",
     "upgrade": "It was held before trt-agent was upgraded.",

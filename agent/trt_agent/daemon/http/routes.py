@@ -104,7 +104,7 @@ def get_device(daemon: TheDaemon) -> views.DeviceView:
         readings=daemon.telemetry.snapshot(),
         disk_free_bytes=context.store.free_bytes(),
         limits=dict(context.config.limits) | {"body": MAX_BODY_BYTES},
-        findings=findings,
+        findings=(*findings, *daemon.traffic.findings),
     )
 
 
@@ -135,7 +135,8 @@ async def list_models(daemon: TheDaemon) -> views.ModelList:
     last = {build.model: build for build in daemon.context.store.history.builds.values()}
     models, uptime = daemon.context.models.values(), daemon.context.now().uptime
     return views.ModelList(
-        models=tuple(views.describe(m, last.get(m.name), uptime) for m in models)
+        models=tuple(views.describe(m, last.get(m.name), uptime) for m in models),
+        fit=daemon.context.fit(),
     )
 
 
@@ -144,7 +145,7 @@ def get_model(daemon: TheDaemon, name: Name) -> views.ModelDetail:
     model = daemon.context.model(name)
     active = model.store.active
     report = model.store.report(active) if active else None
-    return views.ModelDetail(**_view(daemon, model), report=report)
+    return views.ModelDetail(**_view(daemon, model), report=report, fit=daemon.context.fit())
 
 
 @router.put("/models/{name}")

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from trt_agent.daemon.fit import Fit, memory_to_run
 from trt_agent.daemon.model import HealthState, ManagedModel
 from trt_agent.daemon.reconcile.rebuild import spec_failure
 from trt_agent.device import Board, Snapshot
@@ -12,6 +13,7 @@ from trt_agent.report import Latency, Platform, Report
 from trt_agent.spec.validation import Strict
 from trt_agent.store.records import AS_BODY, Build, EngineRecord, Upload
 from trt_agent.store.state import BadMark, FailedBuild, Hold, HoldCause, RollbackCause
+from trt_agent.store.traffic import EngineTraffic
 
 Reason = Annotated[str, Field(max_length=500)]
 
@@ -76,6 +78,8 @@ class EngineView(Frozen):
     latency_seconds: float | None
     task: str | None
     agreement: float | None
+    memory_bytes: int
+    """What it needs to run."""
 
 
 class ModelView(Frozen):
@@ -96,14 +100,19 @@ class ModelView(Frozen):
     findings: tuple[Finding, ...]
     build: Build | None
     upload: dict[str, Any] | None
+    traffic: dict[str, EngineTraffic]
+    """By engine, for each that an application has reported."""
+    rollback_if: dict[str, float | None] | None
 
 
 class ModelDetail(ModelView):
     report: Report | None
+    fit: Fit
 
 
 class ModelList(Frozen):
     models: tuple[ModelView, ...]
+    fit: Fit
 
 
 class Switched(ModelView):
@@ -155,6 +164,8 @@ def describe(model: ManagedModel, last_build: Build | None, uptime: float) -> Mo
         findings=model.findings,
         build=last_build,
         upload=upload.model_dump(mode="json", exclude_unset=True) if upload else None,
+        traffic=dict(model.traffic.engines),
+        rollback_if=dict(model.entry.rollback_if) if model.entry.rollback_if else None,
     )
 
 
@@ -173,6 +184,7 @@ def _engine(engine: EngineRecord) -> EngineView:
         latency_seconds=engine.report.latency.p50_seconds,
         task=accuracy.task if accuracy else None,
         agreement=accuracy.agreement if accuracy else None,
+        memory_bytes=memory_to_run(engine),
     )
 
 

@@ -1,7 +1,7 @@
-"""What the daemon has seen of a model and of the machine. None of it survives a restart."""
+"""What the daemon has seen of a model and of the machine. Only traffic survives a restart."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from trt_agent.findings import Blame, Finding, blame_of, error, errors
@@ -9,6 +9,7 @@ from trt_agent.hashing import Signature
 from trt_agent.report import Latency, Platform
 from trt_agent.spec.config import ModelEntry
 from trt_agent.store.records import BuildRecord, EngineRecord
+from trt_agent.store.traffic import EngineTraffic
 
 CheckOutcome = Literal["passed", "failed", "skipped"]
 
@@ -98,10 +99,13 @@ class Observed:
     builds: tuple[BuildProgress, ...] = ()
     file_changed: bool = False
     """The active engine's file was touched, or has not been hashed yet."""
+    fallback_changed: bool = False
+    """The same for the fallback's file."""
     check_requested_at: float = -1
     delivering: bool = False
     delivery: DeliveryResult | None = None
     units_stopped: bool = False
+    traffic: Mapping[str, EngineTraffic] = field(default_factory=dict)
 
     @property
     def platform_is_known(self) -> bool:
@@ -165,5 +169,8 @@ def version_mismatch(wanted: str | None, platform: Platform) -> tuple[Finding, .
     if wanted is None or f"{platform.version}.".startswith(f"{wanted}."):
         return ()
     message = f"The application reads engines of TensorRT {wanted}, and this is {platform.version}."
-    fix = f"Run the daemon with TensorRT {wanted}, or upgrade the application and tensorrt_version."
+    fix = (
+        f"Run the daemon with TensorRT {wanted}. If the application is in a container, run the "
+        "daemon as a sidecar from the same image: see docs/containers.md."
+    )
     return (error("engine-version-mismatch", message, fix),)

@@ -70,8 +70,8 @@ class Reconciler:
         if context.models and context.platform.is_outdated() and not context.worker_lock.building:
             self._start("worker", None, lambda _: context.identify_platform())
         for model in context.models.values():
+            self._refresh(model)
             action = self._reconcile(model)
-            model.store.publish_manifest()
             if isinstance(action, Wait):
                 seconds = min(seconds, action.seconds)
             elif isinstance(action, HashFile):
@@ -88,10 +88,12 @@ class Reconciler:
         return seconds
 
     def observe(self, model: ManagedModel) -> Observed:
+        fallback = model.store.state.status.fallback
         return replace(
             model.observe(),
             builds=self._queue.unfinished(model.name),
             file_changed=model.file_changed(),
+            fallback_changed=fallback is not None and model.needs_hashing(fallback),
             delivering=_delivery_slot(model) in self._tasks,
             units_stopped=self._context.units.are_stopped,
         )
@@ -108,6 +110,15 @@ class Reconciler:
 
     def is_working_on(self, model: ManagedModel) -> bool:
         return any(task.model is model for task in self._tasks.values())
+
+    def _refresh(self, model: ManagedModel) -> None:
+        """Keep up what goes out of date with no decision: the manifest, traffic and a warning."""
+        store, uptime = model.store, self._context.now().uptime
+        store.publish_manifest()
+        active = store.state.status.active
+        model.traffic.advance(uptime, model.entry.traffic_limits, active, store.engines)
+        if model.misfit:
+            model.misfit = self._context.fit().warnings(active)
 
     def _reconcile(self, model: ManagedModel) -> Wait | HashFile | CheckHealth:
         """Do all that is quick, and return what the model then has to wait for."""
@@ -153,7 +164,9 @@ class Reconciler:
             self._queue.update(event.build, promoted=True, phase="deliver")
         if action.rollback:
             model.metrics.count_rollback(action.rollback)
-        if action.rollback == "delivery":  # So far only its file has been checked.
+        else:
+            model.traffic.start_afresh(event.engine)
+        if action.rollback in ("delivery", "traffic"):  # So far only its file has been checked.
             model.check_requested_at = self._context.now().uptime
         level = logging.WARNING if action.rollback else logging.INFO
         log.log(
@@ -165,6 +178,10 @@ class Reconciler:
         if untouched:  # Linking changes the signature, and that is no reason to hash it again.
             model.set_health(event.engine, replace(known, signature=signature(store.active_path)))
         model.discard(action.discard)
+        model.traffic.save()
+        model.misfit = self._context.fit().warnings(event.engine)
+        for finding in model.misfit:
+            log.warning("%s: %s", model.name, finding.message)
 
     def _hash_file(self, model: ManagedModel, engine: str, _: threading.Event) -> None:
         model.store.publish()

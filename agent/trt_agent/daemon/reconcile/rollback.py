@@ -1,5 +1,6 @@
-"""Decides every rollback: on request, after a failed health check, and after a failed delivery."""
+"""Decides every rollback: on request, or after a failed check, a failed delivery or bad traffic."""
 
+from trt_agent.daemon.reconcile import limits
 from trt_agent.daemon.reconcile.actions import Action, Activate, CheckHealth, HashFile
 from trt_agent.daemon.reconcile.observed import RECHECK_SECONDS, Clock, Observed
 from trt_agent.daemon.reconcile.promotion import engine_to_discard, with_active
@@ -15,8 +16,10 @@ from trt_agent.store.state import (
     Status,
     Switch,
 )
+from trt_agent.store.traffic import EngineTraffic
 
 MAX_BAD_MARKS = 8
+_READ_LOG = "Read the application's log, and correct the model or the application."
 
 
 def on_request(state: State, observed: Observed, switch: Switch, now: Clock) -> Activate:
@@ -33,7 +36,7 @@ def automatically(state: State, observed: Observed, now: Clock) -> Action | None
     if observed.blame(active) in (Blame.FILE, Blame.ENGINE):
         return _after_failed_check(state, observed, active, fallback, now)
     if not (status.trial and delivery and blame_of(delivery.findings) is Blame.APPLICATION):
-        return None
+        return _after_bad_traffic(state, observed, active, fallback, now)
     # The application is failing, and the fallback served it a moment ago. Only its file is checked.
     known = observed.health.get(fallback)
     if known is None or known.hashed_at < delivery.ended_at:
@@ -57,6 +60,54 @@ def _after_failed_check(
     if observed.blame(active) is Blame.ENGINE and check.outcome == "skipped":
         return CheckHealth(fallback) if now.uptime >= check.ended_at + RECHECK_SECONDS else None
     return _fall_back(state, observed, fallback, "health", observed.faults(active), now)
+
+
+def _after_bad_traffic(
+    state: State, observed: Observed, active: str, fallback: str, now: Clock
+) -> Action | None:
+    """Roll a new engine back if it breaks `rollback_if`, and the fallback did better."""
+    rollback_if, traffic = observed.entry.rollback_if, observed.traffic.get(active)
+    if rollback_if is None or traffic is None or traffic.served_seconds >= rollback_if.new_for:
+        return None
+    before = observed.traffic.get(fallback, EngineTraffic())
+    regression = limits.regression(traffic, before, rollback_if)
+    if regression is None:
+        return None
+    # A check would say nothing new, because the active engine passes it too.
+    if observed.fallback_changed:
+        return HashFile(fallback)
+    if observed.faults(fallback):
+        return None
+    findings = (error("application-failing", f"With engine {active}, {regression}.", _READ_LOG),)
+    return _fall_back(state, observed, fallback, "traffic", findings, now)
+
+
+def traffic_warnings(status: Status, observed: Observed) -> tuple[Finding, ...]:
+    """Tell how the application fails with the active engine, and why that engine is still live."""
+    rollback_if, traffic = observed.entry.rollback_if, observed.traffic.get(status.active or "")
+    if traffic is None:
+        return ()
+    before = observed.traffic.get(status.fallback or "", EngineTraffic())
+    if rollback_if is None:
+        why = "It stays, because the model has no `rollback_if`."
+    elif status.fallback is None or observed.faults(status.fallback):
+        why = "It stays, because there is no engine to fall back on."
+    elif traffic.served_seconds >= rollback_if.new_for:
+        why = "It stays, because it has served for longer than `new_for`."
+    elif limits.regression(traffic, before, rollback_if) is None:
+        why = f"It stays, because engine {status.fallback} was no better."
+    else:
+        why = "It is about to be rolled back."
+    found = [
+        warning("application-failing", f"With engine {status.active}, {breach}. {why}", _READ_LOG)
+        for breach in limits.breaches(traffic, observed.entry.traffic_limits)
+    ]
+    if traffic.memory_error is not None:
+        message = f"The application lacks the memory to load engine {status.active}."
+        fix = "Free some memory, or set `unload_first` if the board has no room for two engines."
+        evidence = filter(None, [traffic.memory_error])
+        found.append(warning("application-failing", message, fix, evidence))
+    return tuple(found)
 
 
 def _fall_back(
@@ -117,6 +168,8 @@ def _roll_back(
         previous, fallback = None if discard else old.active, None
     else:
         previous, fallback = (old.trial.previous, old.trial.fallback) if old.trial else (None, None)
+    if cause == "traffic":  # If the application fails again, the engine is not the cause.
+        fallback = None
     status = with_active(old, observed, engine, previous=previous, fallback=fallback)
     if old.active:
         part = observed.engines[old.active].revision.build

@@ -1,0 +1,1 @@
+"""What applications report of their calls and loads: the socket, the message and the counts."""
