@@ -8,6 +8,7 @@ import re
 import shutil
 import socket
 import subprocess
+import time
 from contextlib import closing, suppress
 
 import httpx
@@ -17,6 +18,7 @@ import yaml
 from tests.daemon.daemon import Daemon, save_model, sha256, until
 from tests.device.trees import make_tree
 from tests.monitoring.shipped import PROMETHEUS, load, needs_prometheus, promtool, queries
+from trt_agent_client import Model
 
 pytestmark = needs_prometheus
 
@@ -93,6 +95,11 @@ def test_a_model_is_seen_from_its_build_to_its_fault_and_its_removal(tmp_path, d
     until(lambda: prometheus.series("trt_agent_health_latency_seconds_count > 0"))
     assert daemon.post("models/net/check")["result"] == "passed"
     until(lambda: prometheus.series("rate(trt_agent_health_latency_seconds_count[1h]) > 0"))
+
+    with Model("net", load=len, state_dir=daemon.state) as model:
+        while not prometheus.series("rate(trt_agent_application_calls_total[1h]) > 0"):
+            with model.use():
+                time.sleep(0.1)
 
     assert promtool("check", "metrics", input=daemon.http.get("/metrics").text) == ""
     assert prometheus.firing() == set()

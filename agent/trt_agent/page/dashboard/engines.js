@@ -20,7 +20,8 @@ function enginesView({ name, engines, active, previous, bad }) {
           isActive && badge("passed", "active"),
           engine.id === previous?.id && badge("info", "previous"),
           mark && badge("warning", "rolled back")),
-        quiet(listed([dateOf(engine.created_at), sourceOf(engine), formatSeconds(engine.latency_seconds)])),
+        quiet(listed([dateOf(engine.created_at), sourceOf(engine), formatSeconds(engine.latency_seconds),
+          `${formatSize(engine.memory_bytes)} to run`])),
         mark && quiet(listed([`Rolled back by ${mark.by}`, mark.reason], ": "))),
       !isActive && actionButton(action, name, null, engine.id, { perEngine: true }));
   };

@@ -6,7 +6,7 @@ async function loadScene(before) {
   const models = list.models.sort((a, b) => troubleRank(a) - troubleRank(b));
   const name = place.get("model") ?? before?.model?.name;
   const model = models.find((each) => each.name === name) ?? (place.has("model") ? null : models[0]);
-  const scene = { device, models, model, missing: place.get("model") };
+  const scene = { device, models, model, fit: list.fit, missing: place.get("model") };
   if (!model) return scene;
   const { builds } = await get(`models/${model.name}/builds`);
   const wanted = place.get("build") ?? builds[0]?.id ?? (model.active && ACTIVE);
@@ -35,10 +35,11 @@ function drawScene(scene, before) {
   const unhealthy = models.filter(({ state }) => state === "unhealthy").length;
   document.title = listed([unhealthy > 0 && `${unhealthy} unhealthy`, model?.name, "trt-agent"]);
   update("board", boardLine(device));
-  update("device", deviceView(device));
+  update("device", deviceView(device), fitView(scene.fit));
   update("device-findings", device.findings.length > 0 && h("div.card", findingList(device.findings)));
   update("models", modelList(models, model));
   update("model", model ? modelView(model) : noModel(scene.missing));
+  update("traffic", model && trafficView(model));
   update("engines", model && enginesView(model));
   update("build", model && buildsView(scene));
   update("news", build && `Build ${build.id} of ${build.model}: ${build.state}`);
@@ -52,7 +53,7 @@ function drawScene(scene, before) {
 
 function clearScene() {
   document.title = "trt-agent";
-  for (const id of ["board", "device", "device-findings", "models", "model", "outcome", "engines", "build", "report", "news"]) {
+  for (const id of ["board", "device", "device-findings", "models", "model", "outcome", "traffic", "engines", "build", "report", "news"]) {
     update(id);
   }
   showLog(null);
