@@ -17,6 +17,7 @@ from trt_agent.cli.output import JsonFlag, print_findings, print_json, reporting
 from trt_agent.cli.summary import print_facts
 from trt_agent.cli.workplace import check_target, not_writable, open_job
 from trt_agent.device import Board, Snapshot, check_gpu_access, check_release, read_board, read_once
+from trt_agent.device.container import Container, check_container, read_container
 from trt_agent.device.cpus import read_cpu_cores
 from trt_agent.device.memory import ROOT
 from trt_agent.findings import Exit, Failure, Finding, Frozen, error, exit_code, info, ordered
@@ -40,6 +41,7 @@ class DoctorReport(Frozen):
     version: str = __version__
     python: str = platform.python_version()
     board: Board
+    container: Container | None
     readings: Snapshot
     groups: tuple[str, ...]
     platform: Platform | None
@@ -116,11 +118,16 @@ def _check_machine(job: pipeline.Job) -> DoctorReport:
     # The modes of device nodes can explain a failure. Only the trial shows that there is one.
     access = check_gpu_access(ROOT) if trial.status == "failed" else ()
     findings = [*access, *trial.findings, *check_reference(job, trial), *check_release(board)]
+    if container := read_container(ROOT):
+        has_gpu = trial.status != "failed" and trial.platform and trial.platform.gpu
+        needs_gpu = job.backend != "onnxruntime" and not has_gpu
+        findings[:0] = check_container(container, needs_gpu=needs_gpu)
     if board.is_jetson and readings.memory and not readings.memory.swap_total_bytes:
         fix = "Add a swap file on an SSD, which lets idle pages make way for a build."
         findings.append(info("memory-low", "This board has no swap.", fix))
     return DoctorReport(
         board=board,
+        container=container,
         readings=readings,
         groups=tuple(_groups()),
         platform=trial.platform,
@@ -141,6 +148,10 @@ def _facts(checked: DoctorReport) -> Iterator[tuple[str, str]]:
     yield "board", (board.model or "unknown") + ("" if board.is_jetson else " (not a Jetson)")
     if board.l4t:
         yield "L4T", f"{board.l4t} (JetPack {board.jetpack or 'unknown'})"
+    if container := checked.container:
+        releases = {"the image is for": container.image_l4t, "the host has": container.host_l4t}
+        known = [f"{whose} L4T {l4t}" for whose, l4t in releases.items() if l4t]
+        yield "container", "; ".join([container.engine, *known])
     if checked.readings.power_mode:
         yield "power mode", checked.readings.power_mode
     if (cores := read_cpu_cores()).offline:
@@ -149,6 +160,9 @@ def _facts(checked: DoctorReport) -> Iterator[tuple[str, str]]:
         total, free = format_size(memory.total_bytes), format_size(memory.available_bytes)
         cma = f"; CMA {format_size(memory.cma_total_bytes)}" if memory.cma_total_bytes else ""
         yield "memory", f"{free} available of {total}{cma}"
+        if cgroup := memory.cgroup:
+            left, limit = format_size(cgroup.available_bytes), format_size(cgroup.limit_bytes)
+            yield "memory limit", f"{left} left of {limit}"
         yield "swap", format_size(memory.swap_total_bytes) if memory.swap_total_bytes else "none"
     yield "groups", ", ".join(checked.groups)
     yield "backend", f"{found.backend} {found.version}" if found else "none"

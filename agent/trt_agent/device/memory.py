@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from trt_agent.device.cgroup import CgroupMemory, read_cgroup_memory
 from trt_agent.findings import Frozen
 
 ROOT = Path("/")
@@ -15,11 +16,18 @@ class SystemMemory(Frozen):
     swap_total_bytes: int | None = None
     swap_free_bytes: int | None = None
     nvmap_used_bytes: int | None = None
+    cgroup: CgroupMemory | None = None
+    """Set if this process has a limit of its own. The other fields are the whole machine's."""
 
     @property
     def usable_bytes(self) -> int:
         """An estimate of the memory that NvMap can allocate. It can't use the CMA area."""
         return max(0, self.available_bytes - (self.cma_free_bytes or 0))
+
+    def spare_bytes(self, kept: int) -> int:
+        """Return what a job may take, if `kept` must stay free on the machine."""
+        spare = self.usable_bytes - kept
+        return min(spare, self.cgroup.spare_bytes) if self.cgroup else spare
 
 
 def read_memory(root: Path = ROOT) -> SystemMemory | None:
@@ -34,6 +42,7 @@ def read_memory(root: Path = ROOT) -> SystemMemory | None:
         swap_total_bytes=sizes.get("SwapTotal"),
         swap_free_bytes=sizes.get("SwapFree"),
         nvmap_used_bytes=sizes.get("NvMapMemUsed"),
+        cgroup=read_cgroup_memory(root),
     )
 
 

@@ -4,6 +4,7 @@ A limit that the user set is hard. A derived one is an estimate, so it refuses n
 lifted if a build fails under it (`strategies/memory_retries.py`).
 """
 
+from trt_agent.device.cgroup import RAISE_THE_LIMIT
 from trt_agent.device.memory import SystemMemory
 from trt_agent.findings import Failure, error
 from trt_agent.pipeline import advice
@@ -63,12 +64,11 @@ def derive_budgets(
     room = spare = machine.gpu_free_bytes
     if memory and (machine.integrated or room is None):
         kept = _reserve(memory, reserve)
-        spare = memory.usable_bytes - kept
+        spare = memory.spare_bytes(kept)
         room = max(spare - _BUILDER_ITSELF - weights, _MIN_GPU_BUDGET)
         steps.append(
-            f"Room: {format_size(room)}, which is {format_size(memory.available_bytes)} available, "
-            f"less {format_size(memory.cma_free_bytes or 0)} of free CMA, {format_size(kept)} "
-            f"reserved for the application, {format_size(_BUILDER_ITSELF)} for the builder "
+            f"Room: {format_size(room)}, which is {_describe_spare(memory, kept)}, "
+            f"{format_size(_BUILDER_ITSELF)} for the builder "
             f"and {format_size(weights)} of weights on the host."
         )
     elif room is not None:
@@ -140,6 +140,8 @@ def refuse_what_cannot_fit(
         )
         fix = advice.one_of("stop the application during the build", advice.lower_precision(spec))
         raise Failure(error("memory-low", message, fix))
+    if memory and memory.cgroup and weights_exceed(spec, model, memory.cgroup.spare_bytes):
+        raise Failure(error("memory-low", f"{start}: {memory.cgroup.describe()}.", RAISE_THE_LIMIT))
     budget = spec.gpu_budget if machine.capabilities.workspace else None
     if budget and weights_exceed(spec, model, budget) and not may_stream_weights(spec):
         raise Failure(
@@ -155,6 +157,20 @@ def refuse_what_cannot_fit(
                 [f"need: {weights} bytes", f"budget: {budget} bytes"],
             )
         )
+
+
+def _describe_spare(memory: SystemMemory, kept: int) -> str:
+    cgroup = memory.cgroup
+    if cgroup and cgroup.spare_bytes == memory.spare_bytes(kept):
+        return (
+            f"{format_size(cgroup.available_bytes)} left of the cgroup's limit of "
+            f"{format_size(cgroup.limit_bytes)}, less {format_size(cgroup.margin_bytes)} of margin"
+        )
+    return (
+        f"{format_size(memory.available_bytes)} available, "
+        f"less {format_size(memory.cma_free_bytes or 0)} of free CMA, "
+        f"{format_size(kept)} reserved for the application"
+    )
 
 
 def _reserve(memory: SystemMemory, reserve: int | None) -> int:

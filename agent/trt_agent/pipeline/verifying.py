@@ -195,9 +195,9 @@ def _refuse_if_memory_is_short(own: Report, floor: int) -> None:
     need = max(on_host, default=_WORKER_ITSELF)
     if used.run and read_board().is_jetson:
         need += used.run.peak_bytes + (used.resident_weights_bytes or 0)
-    if memory and memory.usable_bytes - floor < need:
+    if memory and (spare := memory.spare_bytes(floor)) < need:
         message = (
-            f"A health check needs about {format_size(need)}. {format_size(memory.usable_bytes)} "
-            f"is free, of which {format_size(floor)} must stay so."
+            f"A health check needs about {format_size(need)}, "
+            f"and only {format_size(max(spare, 0))} can be spared."
         )
         raise Failure(error("memory-low", message, "Nothing: it is tried again later."))

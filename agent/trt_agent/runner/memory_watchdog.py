@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from trt_agent.device.cgroup import RAISE_THE_LIMIT, CgroupMemory
 from trt_agent.device.memory import anonymous_bytes, read_memory
 from trt_agent.findings import Finding, error
 from trt_agent.report import Budgets, MemorySample
@@ -13,7 +14,9 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 0.004, 0.05
 _MAX_SAMPLES = 240
 
 
-def breach(sample: MemorySample, budgets: Budgets) -> Finding | None:
+def breach(
+    sample: MemorySample, budgets: Budgets, cgroup: CgroupMemory | None = None
+) -> Finding | None:
     """Return the reason to stop the worker, if it has passed a limit."""
     if budgets.host_bytes is not None and sample.host_bytes > budgets.host_bytes:
         return error(
@@ -31,12 +34,21 @@ def breach(sample: MemorySample, budgets: Budgets) -> Finding | None:
             f"{format_size(budgets.floor_bytes)} must stay free.",
             "Free memory: stop the application during the job, or run without a desktop.",
         )
+    if cgroup and cgroup.spare_bytes < 0:
+        return error(
+            "memory-low",
+            f"The {sample.phase} step was stopped, holding {format_size(sample.host_bytes)}: "
+            f"{cgroup.describe()}.",
+            RAISE_THE_LIMIT,
+        )
     return None
 
 
-def next_poll_interval(sample: MemorySample, budgets: Budgets) -> float:
+def next_poll_interval(
+    sample: MemorySample, budgets: Budgets, cgroup: CgroupMemory | None
+) -> float:
     """Return the seconds to wait, so that no limit can be passed by much meanwhile."""
-    room = []
+    room = [cgroup.spare_bytes] if cgroup else []
     if budgets.host_bytes is not None:
         room.append(budgets.host_bytes - sample.host_bytes)
     if sample.available_bytes is not None:
@@ -52,6 +64,8 @@ class Timeline:
         self._started = time.monotonic()
         self._last_published = -1.0
         self._step = 0.1
+        self.cgroup: CgroupMemory | None = None
+        """As it was at the last sample."""
         self._samples: list[MemorySample] = []
 
     @property
@@ -67,6 +81,7 @@ class Timeline:
         host, system = anonymous_bytes(pid), read_memory()
         if host is None:
             return None
+        self.cgroup = system.cgroup if system else None
         sample = MemorySample(
             seconds=round(self.seconds, 3),
             phase=phase,

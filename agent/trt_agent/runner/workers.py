@@ -145,10 +145,9 @@ class Workers:
                     if now - last_event_at > stall_limit:
                         raise Stopped(_timeout(f"The {phase} step hung for {stall_limit:.0f} s."))
                     sample = self.timeline.sample(worker.pid, phase, gpu_bytes)
-                    stopped = breach(sample, self._budgets) if sample else None
-                    sample_at = now + (
-                        next_poll_interval(sample, self._budgets) if sample else 0.01
-                    )
+                    limits = self._budgets, self.timeline.cgroup
+                    stopped = breach(sample, *limits) if sample else None
+                    sample_at = now + (next_poll_interval(sample, *limits) if sample else 0.01)
         finally:
             status = worker.close()
         reading = log.reading()
