@@ -126,7 +126,9 @@ def switched(gain=1):
 
 
 def test_the_constants_that_an_input_is_compared_with_are_tried(cpu):
-    assert codes(verify_against(cpu, switched(), switched(0)), "error") == ["accuracy-loss"]
+    zeroed = verify_against(cpu, switched(), switched(0))
+    assert codes(zeroed, "error") == ["accuracy-loss"]
+    assert "where sr is 16000" in finding(zeroed, "accuracy-loss").evidence[0]
     assert "depends on x" in finding(cpu.build(switched()), "branch-not-taken").message
     assert_verified(verify_against(cpu, switched(), switched(0), value={"sr": 8000}))
 

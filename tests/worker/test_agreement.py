@@ -14,7 +14,7 @@ from trt_agent.protocol.wire import decode, encode
 from trt_agent.spec.model import Preprocess, Task
 from trt_agent.worker.compare import Comparator
 from trt_agent.worker.compare.agreement import AgreementMeter
-from trt_agent.worker.compare.coverage import BlindnessTest
+from trt_agent.worker.compare.coverage import BlindnessTest, ClassCoverage
 from trt_agent.worker.compare.pictures import WorstPictures
 from trt_agent.worker.compare.probabilities import softmax
 from trt_agent.worker.data.reference import Reference
@@ -106,7 +106,7 @@ def test_a_list_of_detections_is_matched_in_any_order():
     assert agreement(rows, rows[:, :5], selected=True).value == pytest.approx(10 / 15)
 
 
-@pytest.mark.parametrize("form", [lambda x: x, lambda x: x + 1000, softmax])
+@pytest.mark.parametrize("form", [lambda x: x, lambda x: x + 1000, lambda x: x - 1e5, softmax])
 def test_top_1_leaves_out_near_ties_unless_a_third_class_wins(form):
     expected = np.array([[5, 0, 0, 0], [0, 5, 0, 0], [3, 3.01, 0, 0], [3, 3.01, 0, 0]])
     actual = np.array([[5, 0, 0, 0], [0, 0, 5, 0], [3.01, 3, 0, 0], [0, 0, 0, 5.0]])
@@ -164,6 +164,15 @@ def test_the_tighter_limit_sees_what_the_tolerance_lets_through():
     boxes, odds = head("v8", OBJECTS), softmax(np.array([[12.0, 3, 0, 1, 2]]))
     assert drift(boxes, boxes.astype(np.float16)) < 1 < drift(boxes, boxes * 1.04)
     assert drift(odds, odds.astype(np.float16)) < 1 < drift(odds, odds[:, [0, 2, 1, 3, 4]])
+
+
+def test_the_rare_classes_of_a_sigmoid_are_compared_or_said_to_be_unproved():
+    odds = np.array([[0.9, 4e-4, 1e-3, 1e-9, 1e-8]])
+    assert drift(odds, odds.astype(np.float16)) < 1 < drift(odds, odds[:, [0, 2, 1, 3, 4]])
+
+    coverage = ClassCoverage(meter_for(odds)[0].measures)
+    coverage.add({"y": odds})
+    assert [(each.quiet, each.winners) for each in coverage.quiet()] == [(2, 1)]
 
 
 @pytest.mark.parametrize(

@@ -163,6 +163,17 @@ def test_indices_may_swap_only_in_a_near_tie():
         assert differences(best, np.array([wrong]), **ranked)
 
 
+@pytest.mark.parametrize("offset", [0, 1000, -1e5])
+@pytest.mark.parametrize("shape", [(1, 10), (1, 5, 32, 32)])
+def test_an_offset_that_all_scores_share_hides_no_argmin(shape, offset):
+    scores = (np.random.RandomState(0).rand(*shape) + offset).astype(np.float32)
+    ranked = {"scores": {"y": scores}, "ranking": Ranking(scores="s", axis=1)}
+    rounded = scores + np.random.RandomState(1).uniform(-0.01, 0.01, shape) * bool(offset)
+
+    assert differences(scores.argmax(1), scores.argmin(1), **ranked)
+    assert not differences(scores.argmax(1), rounded.argmax(1), **ranked)
+
+
 def test_rows_chosen_by_a_threshold_may_differ_by_a_few():
     found = np.stack(np.nonzero(np.random.RandomState(4).rand(8, 64) > 0.7))
     assert not differences(found, np.delete(found, [3, 50], axis=1), selected=True)

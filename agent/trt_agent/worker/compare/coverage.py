@@ -10,8 +10,8 @@ import numpy as np
 
 from trt_agent.protocol.events import QuietClasses
 from trt_agent.worker.compare.agreement import read_answers
-from trt_agent.worker.compare.measures import Measure, by_sample
-from trt_agent.worker.compare.probabilities import softmax_axis
+from trt_agent.worker.compare.measures import Measure, Top1, by_sample
+from trt_agent.worker.compare.probabilities import is_bounded, softmax_axis
 from trt_agent.worker.data import Array, Arrays
 from trt_agent.worker.data.reference import Reference
 
@@ -78,15 +78,24 @@ def _why_blind(old: _Responses, new: _Responses) -> str | None:
 
 
 class ClassCoverage:
-    """Tracks the highest probability that each class of a softmax reaches in the reference."""
+    """Tracks the highest probability that each class reaches in the reference."""
 
-    def __init__(self) -> None:
+    def __init__(self, measures: Sequence[Measure[Any]]) -> None:
+        self._classifiers = {m.outputs[0] for m in measures if isinstance(m, Top1)}
         self._highest: Arrays = {}
         self._winners: defaultdict[str, set[int]] = defaultdict(set)
 
     def add(self, outputs: Arrays) -> None:
         for name, values in outputs.items():
-            if (axis := softmax_axis(values)) is None:
+            axis = softmax_axis(values)
+            if (
+                axis is None
+                and name in self._classifiers
+                and values.size > 1
+                and is_bounded(values)
+            ):
+                axis = values.ndim - 1  # a sigmoid for each class
+            if axis is None:
                 continue
             table = np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
             before = self._highest.get(name, table[0])

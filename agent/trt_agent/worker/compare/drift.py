@@ -13,12 +13,17 @@ _FAINT = 0.2
 _LOG_FLOOR = 1e-6  # FP16 has only 16 steps below this
 
 
-def drifts_of(expected: Array, actual: Array, limits: Tolerances) -> list[Excess]:
+def drifts_of(
+    expected: Array, actual: Array, limits: Tolerances, *, are_classes: bool = False
+) -> list[Excess]:
     """Return the errors of a float output, each beside the most that a healthy engine has."""
     expected, actual = without_masks(expected, actual, limits)
     if (axis := softmax_axis(expected)) is not None:
         return _of_softmax(expected, actual, axis, limits)
-    return _of_values(expected, actual, limits)
+    drifts = _of_values(expected, actual, limits)
+    if are_classes and is_bounded(expected) and expected.all():  # a sigmoid for each class
+        drifts.append(_of_rare_classes(expected, actual, limits))
+    return drifts
 
 
 def _of_values(expected: Array, actual: Array, limits: Tolerances) -> list[Excess]:
@@ -44,15 +49,16 @@ def _of_values(expected: Array, actual: Array, limits: Tolerances) -> list[Exces
 
 
 def _of_softmax(expected: Array, actual: Array, axis: int, limits: Tolerances) -> list[Excess]:
+    total = float(np.abs(actual.sum(axis) - expected.sum(axis)).max())
+    allowed = limits.atol + _VALUES * limits.rtol
+    return [
+        _of_rare_classes(expected, actual, limits),
+        Excess("the error in the sum of the probabilities", total, allowed),
+    ]
+
+
+def _of_rare_classes(expected: Array, actual: Array, limits: Tolerances) -> Excess:
     """Compare logarithms, so that a rare class counts as much as the top one."""
     ours, theirs = (np.log(np.maximum(each, 0) + _LOG_FLOOR) for each in (expected, actual))
-    largest = float(np.abs(theirs - ours).max())
-    total = float(np.abs(actual.sum(axis) - expected.sum(axis)).max())
-    return [
-        Excess(
-            "the largest error in the logarithm of a probability", largest, 0.1 + 10 * limits.rtol
-        ),
-        Excess(
-            "the error in the sum of the probabilities", total, limits.atol + _VALUES * limits.rtol
-        ),
-    ]
+    largest, allowed = float(np.abs(theirs - ours).max()), 0.1 + 10 * limits.rtol
+    return Excess("the largest error in the logarithm of a probability", largest, allowed)

@@ -36,6 +36,7 @@ _SAME_OBJECT = 0.5
 _MAX_DETECTIONS = 300
 _SHORTEST_SEQUENCE = 8
 _WIDEST_MARGIN = 0.1
+_HUGE = 1e15
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ def by_sample(values: Array, batch: int) -> Array:
     )
 
 
+def _finite(logits: Array) -> Array:
+    """Return logits whose squares can be summed, with NaN as the lowest."""
+    return np.nan_to_num(logits.astype(np.float32), nan=-_HUGE).clip(-_HUGE, _HUGE)
+
+
 def _tie_margin(logits: Array, limits: Tolerances) -> Array:
     """Return the gap within which two logits tie. An offset that they share doesn't widen it."""
     spread = logits.std(-1) if logits.shape[-1] > 2 else np.abs(logits).max(-1)
@@ -107,7 +113,7 @@ class Top1(Measure[Choices]):
         if self.ranking or not is_float(rows):
             is_top_k = self.ranking and self.ranking.paired
             return [Choices(np.ravel(row[..., 0] if is_top_k else row), None) for row in rows]
-        logits = np.nan_to_num(rows.astype(np.float32), nan=-1e4).clip(-1e4, 1e4)
+        logits = _finite(rows)
         while logits.ndim > 2 and logits.shape[-1] == 1:
             logits = logits[..., 0]
         logits = logits.reshape(len(rows), -1, logits.shape[-1] if logits.ndim > 1 else 1)
@@ -123,8 +129,8 @@ class Top1(Measure[Choices]):
         shape = list(scores.shape)
         shape[ranking.axis] = -1
         first = indices.reshape(shape).take(0, ranking.axis).reshape(rows, -1).astype(np.int64)
-        logits = np.moveaxis(np.nan_to_num(scores.astype(np.float32)), ranking.axis, -1)
-        logits = logits.clip(-1e4, 1e4).reshape(rows, -1, logits.shape[-1])
+        logits = np.moveaxis(_finite(scores), ranking.axis, -1)
+        logits = logits.reshape(rows, -1, logits.shape[-1])
         return [Choices(*pair) for pair in zip(first, logits, strict=True)]
 
     def score(self, expected: Choices, actual: Choices) -> Tally:

@@ -43,7 +43,9 @@ def compare_ranking(
     size = np.sqrt(np.square(best).mean())
     margin = limits.atol + limits.rtol * (lead + size / 2)
     if centred:
-        margin = np.minimum(margin, limits.atol + limits.rtol * 3 * lead + limits.step * size)
+        # Large scores are rounded coarsely. That may hide a near tie, but not the usual lead.
+        rounding = min(limits.step * size, max(np.median(lead), 2 * limits.score_margin))
+        margin = np.minimum(margin, limits.atol + limits.rtol * 3 * lead + rounding)
     wrong = np.abs(best - chosen) > margin
     if not wrong.any():
         return None

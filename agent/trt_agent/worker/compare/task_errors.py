@@ -54,7 +54,8 @@ class OutputTasks:
     def drifts(self, name: str, expected: Array, actual: Array) -> list[Excess]:
         """Measure against the tighter limit. A head's scores are measured apart from its boxes."""
         if not isinstance(head := self.head, YoloHead) or name != head.output:
-            return drifts_of(expected, actual, self.limits)
+            are_classes = self.others.get(name) == "classify"
+            return drifts_of(expected, actual, self.limits, are_classes=are_classes)
         ours, theirs = (
             np.moveaxis(each, 2 - head.channels_first, 0) for each in (expected, actual)
         )

@@ -65,7 +65,8 @@ def score_samples(
         _Baseline(request, scoring, scoring.folders, feeds),
         _active(request, scoring, feeds),
     )
-    blindness, classes = BlindnessTest(active.meter.measures if active else ()), ClassCoverage()
+    blindness = BlindnessTest(active.meter.measures if active else ())
+    classes = ClassCoverage(original.meter.measures)
     pictures = _pictures(request, original.meter)
     for scored in scoring.cases:
         case = scored.case

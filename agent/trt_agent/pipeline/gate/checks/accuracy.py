@@ -89,14 +89,19 @@ def _other_mismatches(seen: Observations) -> Iterator[Finding]:
 
 def _differs(source: str, mismatches: Sequence[tuple[Case, Mismatch]], fix: str) -> Finding:
     message = f"The output differs from {source} at {list_cases([case for case, _ in mismatches])}."
-    evidence = [f"{case}: {each}" for case, each in mismatches[:_MAX_EVIDENCE]]
+    evidence = [_evidence(case, each) for case, each in mismatches[:_MAX_EVIDENCE]]
     return error("accuracy-loss", message, fix, evidence)
+
+
+def _evidence(case: Case, mismatch: Mismatch) -> str:
+    values = "".join(f", where {name} is {value:g}" for name, value in case.values.items())
+    return f"{case}{values}: {mismatch}"
 
 
 def _mismatch(seen: Observations, source: str) -> Finding:
     trial, ranges, spec = seen.trial, seen.ranges, seen.context.spec
     mismatches = [(case, each) for case in trial.wrong for each in trial.results[case].mismatches]
-    evidence = [f"{case}: {each}" for case, each in mismatches]
+    evidence = [_evidence(case, each) for case, each in mismatches]
     differs = f"output differs from {source} at {list_cases(trial.wrong)}."
     is_reduced = seen.engine.precision != "fp32"
     not_finite = any(each.kind in ("nan", "inf") for _, each in mismatches)
