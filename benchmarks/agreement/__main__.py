@@ -72,8 +72,9 @@ def check_healthy(model, precision, backend):
         f"{share:.1%}",
         codes,
     )
-    for found in problems:
-        print(f"{model.name} {precision}: {found.message} {found.evidence[:3]}", file=sys.stderr)
+    details = [each.detail for each in accuracy.outputs] if accuracy else []
+    for line in (*details, *(f"{found.message} {found.evidence[:3]}" for found in problems)):
+        print(f"{model.name} {precision}: {line}", file=sys.stderr)
     return report.status == "verified" and accuracy.task == model.task
 
 
