@@ -3,9 +3,14 @@
 import hashlib
 from functools import lru_cache
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 CHUNK = 1 << 20
+SHA256 = r"^[0-9a-f]{64}$"
 
+Digest = Annotated[str, Field(pattern=SHA256)]
 Signature = tuple[int, int, int, int] | None
 
 

@@ -2,8 +2,7 @@
 
 import shutil
 
-from trt_agent.cli.deploy import _sample_files
-from trt_agent.spec.sample_files import MAX_SAMPLES, select_samples
+from trt_agent.spec.sample_files import MAX_SAMPLES, name_samples, select_samples
 from trt_agent.store.records import Upload
 
 
@@ -19,7 +18,7 @@ def test_the_daemon_gets_only_the_samples_that_build_would_use_in_the_same_order
         (here / name).write_text(name)
     selection = select_samples([here])
 
-    sent = dict(_sample_files(selection.used))
+    sent = dict(name_samples(selection.used))
     Upload(onnx="0" * 64, samples=dict.fromkeys(sent, "0" * 64))
     for name, path in sent.items():
         (there / name).parent.mkdir(parents=True, exist_ok=True)
@@ -30,4 +29,4 @@ def test_the_daemon_gets_only_the_samples_that_build_would_use_in_the_same_order
 
 
 def test_an_array_keeps_the_name_that_says_which_input_it_is_for(tmp_path):
-    assert dict(_sample_files((tmp_path / "mask.npy",))) == {"0000/mask.npy": tmp_path / "mask.npy"}
+    assert dict(name_samples((tmp_path / "mask.npy",))) == {"0000/mask.npy": tmp_path / "mask.npy"}

@@ -3,7 +3,6 @@
 For an unchanged model, most of the time is Python's start-up, so some imports are inside functions.
 """
 
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,12 +26,9 @@ from trt_agent.findings import Failure, error
 from trt_agent.hashing import CHUNK, sha256_of
 from trt_agent.spec.config import model_name
 from trt_agent.spec.model import PortableSpec
-from trt_agent.spec.sample_files import select_samples, zoo_files
+from trt_agent.spec.sample_files import name_samples, select_samples
 from trt_agent.spec.sizes import format_size
 from trt_agent.spec.validation import validate
-
-_MAX_NAME_LENGTH = 60
-"""The daemon takes names of 255 bytes, and one character can need four."""
 
 
 @flags.with_model_flags()
@@ -144,7 +140,7 @@ def _hash_files(
     blobs = model(onnx, "onnx", "weights")
     if reference:
         blobs |= model(reference, "reference", "reference_weights")
-    blobs["samples"] = {name: blob(path, "bad-sample") for name, path in _sample_files(samples)}
+    blobs["samples"] = {name: blob(path, "bad-sample") for name, path in name_samples(samples)}
     return blobs, files
 
 
@@ -152,18 +148,6 @@ def _weight_files(onnx: Path) -> tuple[str, ...]:
     from trt_agent.pipeline import weight_files
 
     return weight_files(onnx.absolute())
-
-
-def _sample_files(samples: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
-    """Name each file to upload. Numbers keep the order, and separate two files of one name."""
-    for number, sample in enumerate(samples):
-        if sample.is_dir():
-            yield from ((f"{number:04}/{file.name}", file) for file in zoo_files(sample))
-            continue
-        name = "".join(c if c.isprintable() else "_" for c in sample.name[-_MAX_NAME_LENGTH:])
-        # The name of an .npy file says which input it is for, so it must stay as it is.
-        keeps_name = sample.suffix.lower() == ".npy" and not name.startswith(".")
-        yield (f"{number:04}/{sample.name}" if keeps_name else f"{number:04}-{name}"), sample
 
 
 def _send(client: Client, path: Path, sha256: str) -> None:

@@ -578,6 +578,61 @@ AREAS: dict[str, tuple[Code, ...]] = {
             exit=Exit.BAD_INPUT,
         ),
     ),
+    "Package": (
+        Code(
+            "bad-key",
+            "A key file can't be read, or is not an Ed25519 key of the right kind.",
+            Blame.INPUT,
+            exit=Exit.BAD_INPUT,
+        ),
+        Code(
+            "package-invalid",
+            "A package is damaged or malformed, or is not what was signed.",
+            Blame.INPUT,
+            exit=Exit.BAD_INPUT,
+        ),
+        Code(
+            "package-untrusted",
+            "No trusted key has signed the package.",
+            Blame.INPUT,
+            exit=Exit.BAD_INPUT,
+        ),
+        Code(
+            "package-incomplete",
+            "A part of a package is missing from the store.",
+            Blame.RESOURCES,
+            Retry.LATER,
+        ),
+        Code(
+            "engine-imported",
+            "The engine came in a package, and was verified against the package's references.",
+            Blame.NOBODY,
+        ),
+        Code(
+            "platform-mismatch",
+            "A package's engine is for another TensorRT or GPU, so its ONNX is built.",
+            Blame.NOBODY,
+        ),
+        Code("build-forbidden", "A build is needed, and the config forbids it.", Blame.INPUT),
+        Code(
+            "release-refused",
+            "A release is a replay, is for another channel or model, or was overtaken.",
+            Blame.INPUT,
+        ),
+        Code(
+            "registry-unreachable",
+            "The registry doesn't answer, or the connection broke.",
+            Blame.RESOURCES,
+            Retry.LATER,
+            exit=Exit.MACHINE,
+        ),
+        Code(
+            "registry-refused",
+            "The registry refuses the login or the request, or lacks the tag.",
+            Blame.INPUT,
+            exit=Exit.BAD_INPUT,
+        ),
+    ),
     "Daemon": (
         Code(
             "daemon-unreachable",

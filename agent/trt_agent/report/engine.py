@@ -65,6 +65,8 @@ class Platform(Frozen):
     version: str
     gpu: str | None = None
     sm: str | None = None
+    sm_count: int | None = None
+    """It is no part of the identity, which stored hashes hold. Only an import compares it."""
     cuda: str | None = None
     libraries: tuple[str, ...] = ()
     """Paths of the TensorRT and CUDA libraries really loaded."""

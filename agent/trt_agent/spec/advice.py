@@ -48,6 +48,11 @@ _FLAGS = {
     "accept": "--accept",
 }
 _SWITCHES = {"verify": "--no-verify", "verbose": "--verbose"}
+_PUBLISH_FLAGS = {
+    "pull.plain_http": "--plain-http",
+    "pull.ca_file": "--ca-file",
+    "pull.credentials_file": "--credentials-file",
+}
 _PLACEHOLDERS = {
     "tolerance": ".KEY=VALUE",
     "preprocess": ".KEY=VALUE",
@@ -120,6 +125,8 @@ def rewrite_fix(fix: str, command: str | None) -> str:
 
     def replace(span: re.Match[str]) -> str:
         setting = Setting(span["key"] or "", span["value"])
+        if command == "publish":
+            return _PUBLISH_FLAGS.get(setting.path, span[0])
         if setting.key not in _MODEL_KEYS | _RUN_KEYS | _DAEMON_KEYS:
             return span[0]
         if fix.startswith(" key", span.end()):  # "Remove its `onnx` key" is about a file.

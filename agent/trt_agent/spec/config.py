@@ -18,6 +18,7 @@ from pydantic import (
 from trt_agent.findings import Finding, warning
 from trt_agent.spec.durations import Duration, parse_duration
 from trt_agent.spec.model import BackendChoice, ModelSpec
+from trt_agent.spec.pull import Pull
 from trt_agent.spec.sizes import Bytes, GiB, Size
 from trt_agent.spec.validation import AnyCase, LocalPath, OneOrMany, Strict
 
@@ -157,6 +158,15 @@ class ModelEntry(ModelSpec):
     stop_units: Annotated[tuple[Unit, ...], OneOrMany] = ()
     delivery: Annotated[Delivery, OrEmpty] = Delivery()
     rollback_if: RollbackLimits | None = None
+    pull: Pull | None = None
+    allow_build: bool | None = None
+    """False leaves only packages, of which the engine is for this device."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "ModelEntry":
+        if self.onnx and self.pull:
+            raise ValueError("it has both onnx and pull: keep one of the two")
+        return self
 
     @property
     def traffic_limits(self) -> RollbackLimits:
@@ -175,6 +185,7 @@ class Tls(Strict):
 
 class Limits(Strict):
     upload: Size = Bytes(8 * GiB)
+    package: Size = Bytes(16 * GiB)
     queue: int = Field(16, ge=1)
     shape_elements: int = Field(1 << 28, ge=1)
 
@@ -188,6 +199,8 @@ class Config(Strict):
     reserve: Size | None = None
     reclaim_unit: Unit | None = None
     application_group: Annotated[str, PlainValidator(_group)] | None = None
+    trusted_keys: Annotated[tuple[LocalPath, ...], OneOrMany] = ()
+    allow_build: bool = True
     quota: Size = Bytes(8 * GiB)
     device_root: LocalPath = Path("/")
     limits: Annotated[Limits, OrEmpty] = Limits()
@@ -203,8 +216,20 @@ class Config(Strict):
             return data | {"token_file": f"{data.get('state_dir', DEFAULT_STATE_DIR)}/token"}
         return data
 
+    @model_validator(mode="after")
+    def _pull_needs_a_key(self) -> "Config":
+        for name, entry in self.models.items():
+            if entry.pull and not self.trusted_keys:
+                raise ValueError(
+                    f"{name} has pull, and no key is trusted: "
+                    "name the signer's public key in trusted_keys"
+                )
+        return self
+
     def entry(self, name: str) -> ModelEntry:
-        """Return a model's keys, with the file's health settings as their defaults."""
+        """Return a model's keys, with the file's `health` and `allow_build` as their defaults."""
         entry = self.models.get(name) or ModelEntry()
         own = {key: value for key, value in entry.health if key in entry.health.model_fields_set}
-        return entry.model_copy(update={"health": self.health.model_copy(update=own)})
+        allow_build = self.allow_build if entry.allow_build is None else entry.allow_build
+        health = self.health.model_copy(update=own)
+        return entry.model_copy(update={"health": health, "allow_build": allow_build})

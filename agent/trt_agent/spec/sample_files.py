@@ -29,6 +29,8 @@ _WAV_SIGNATURE = re.compile(rb"(RIFF|RIFX|RF64).{4}WAVE", re.S)
 _RAW_SUFFIXES = {".dng", ".cr2", ".nef", ".arw", ".pef", ".srw"}
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 _MAX_NAMED = 8
+_MAX_NAME_LENGTH = 60
+"""The daemon takes names of 255 bytes, and one character can need four."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,18 @@ def is_image(path: Path) -> bool:
 def zoo_files(folder: Path) -> list[Path]:
     """Return the tensors in a test_data_set_N folder."""
     return sorted([*folder.glob("input_*.pb"), *folder.glob("output_*.pb")])
+
+
+def name_samples(samples: Sequence[Path], start: int = 0) -> Iterator[tuple[str, Path]]:
+    """Name each file for the store. Numbers keep the order, and separate two files of one name."""
+    for number, sample in enumerate(samples, start):
+        if sample.is_dir():
+            yield from ((f"{number:04}/{file.name}", file) for file in zoo_files(sample))
+            continue
+        name = "".join(c if c.isprintable() else "_" for c in sample.name[-_MAX_NAME_LENGTH:])
+        # The name of an .npy file says which input it is for, so it must stay as it is.
+        keeps_name = sample.suffix.lower() == ".npy" and not name.startswith(".")
+        yield (f"{number:04}/{sample.name}" if keeps_name else f"{number:04}-{name}"), sample
 
 
 def _search(path: Path) -> tuple[list[Path], list[Path]]:

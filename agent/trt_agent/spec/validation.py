@@ -32,9 +32,10 @@ class Strict(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _known_keys_only(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data if isinstance(data, Mapping) else ():
-            if key not in cls.model_fields:
-                context = {"key": key, "hint": suggest(str(key), cls.model_fields)}
+            if key not in known:
+                context = {"key": key, "hint": suggest(str(key), known)}
                 raise PydanticCustomError("unknown_key", "unknown key: {hint}", context)
         return data
 

@@ -76,8 +76,9 @@ class Blobs:
             incoming.finish()
 
     def move_in(self, folder: Path) -> dict[str, str]:
-        """Move in the files of a flat scratch folder, and return the hash of each."""
-        files = {path.name: sha256_of(path) for path in sorted(folder.iterdir())}
+        """Move in the files under a scratch folder, and return the hash of each."""
+        paths = sorted(filter(Path.is_file, folder.rglob("*")))
+        files = {str(path.relative_to(folder)): sha256_of(path) for path in paths}
         for name, sha256 in files.items():
             move_into_place(folder / name, self.path(sha256))
             self.claim(sha256)

@@ -1,5 +1,6 @@
 """Builds on disk: the record, the log, the report and the last memory sample of each."""
 
+import json
 import re
 import secrets
 from collections.abc import Iterable
@@ -8,7 +9,8 @@ from pathlib import Path
 
 from trt_agent.report import MemorySample, Report
 from trt_agent.spec.sizes import MiB
-from trt_agent.store.atomic import make_folder
+from trt_agent.store.atomic import make_folder, write_file
+from trt_agent.store.downgrade import build_for_first_release
 from trt_agent.store.layout import Layout, peek, size_of, write_record
 from trt_agent.store.records import ID, BuildRecord, oldest_first, serial
 
@@ -54,7 +56,8 @@ class BuildHistory:
         make_folder(folder)
         if report:
             write_record(folder / "report.json", report)
-        write_record(folder / "build.json", build)
+        known = build_for_first_release(json.loads(build.model_dump_json()))
+        write_file(folder / "build.json", json.dumps(known).encode(), 0o600)
         self.remember(build)
 
     def report(self, build: str) -> Report | None:

@@ -9,7 +9,7 @@ from typing import Any
 JsonObject = dict[str, Any]
 
 WHOLE = "whole"
-"""The key under which an engine's file holds the whole record, if that differs."""
+"""The key under which a file holds the whole record, or its true fields, if they differ."""
 
 _KEYS = """precision workspace shapes optimization_level tiling_level tf32 strongly_typed
     fp32_layers input_types output_types dla_core gpu_fallback gpu_budget allow multiple_of
@@ -40,6 +40,12 @@ def engine_for_first_release(record: JsonObject) -> JsonObject:
         "report": report | {"attempts": attempts, "recipe": recipe},
     }
     return record if known == record else known | {WHOLE: record}
+
+
+def build_for_first_release(record: JsonObject) -> JsonObject:
+    if record["action"] != "imported":
+        return record
+    return record | {"action": "verified", WHOLE: {"action": "imported"}}
 
 
 def _keep_only(holder: JsonObject, key: str, words: str) -> JsonObject:

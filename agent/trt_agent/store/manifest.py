@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from trt_agent.findings import Frozen
+from trt_agent.hashing import Digest
 from trt_agent.report import Interface, Platform
 from trt_agent.spec.model import Precision
 from trt_agent.store.atomic import write_file
-from trt_agent.store.records import Digest, EngineRecord, Id
+from trt_agent.store.records import EngineRecord, Id
 
 
 class LoaderSettings(Frozen):

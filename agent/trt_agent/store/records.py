@@ -17,12 +17,14 @@ from pydantic import (
 )
 
 from trt_agent.findings import Finding, Frozen
+from trt_agent.hashing import Digest
 from trt_agent.identity import Revision, stored_revision
+from trt_agent.release.package import Package
+from trt_agent.release.statement import Release
 from trt_agent.report import Platform, Report, Source
 from trt_agent.spec.model import ModelSpec, PortableSpec
 from trt_agent.store.downgrade import WHOLE
 
-SHA256 = r"^[0-9a-f]{64}$"
 ID = r"^[0-9]{1,18}-[0-9a-f]{6}$"
 
 AS_BODY = ConfigDict(defer_build=False)
@@ -47,7 +49,6 @@ def _no_file_is_a_folder(files: dict[str, str]) -> dict[str, str]:
     return files
 
 
-Digest = Annotated[str, Field(pattern=SHA256)]
 Id = Annotated[str, Field(pattern=ID)]
 """Names a build and its engine. It counts up, because a board's clock can be reset."""
 Files = Annotated[
@@ -81,6 +82,13 @@ class Upload(PortableSpec):
         return Origin(spec=ModelSpec(), **self.files).blobs
 
 
+class ImportedPackage(Package):
+    """A package whose signature the device has verified."""
+
+    key: str
+    release: Release | None = None
+
+
 class Origin(Frozen):
     """What an engine is built from. A blob stands in for the path of that name in `spec`."""
 
@@ -91,6 +99,8 @@ class Origin(Frozen):
     calibration_cache: Digest | None = None
     reference: Digest | None = None
     reference_weights: Files = Field(default_factory=dict)
+    package: ImportedPackage | None = None
+    """The package that all of this came in. Its engine saves the build."""
 
     @field_serializer("spec")
     def _without_defaults(self, spec: ModelSpec, info: SerializationInfo) -> dict[str, Any]:
@@ -101,7 +111,8 @@ class Origin(Frozen):
     def blobs(self) -> set[str]:
         single = filter(None, (self.onnx, self.calibration_cache, self.reference))
         folders = (self.weights, self.samples, self.reference_weights)
-        return {*single, *(blob for files in folders for blob in files.values())}
+        packaged = self.package.engine_files if self.package else ()
+        return {*single, *packaged, *(blob for files in folders for blob in files.values())}
 
     @property
     def source(self) -> Source:
@@ -166,7 +177,7 @@ class Build(Frozen):
     finished_at: float | None = None
     phase: str | None = None
     progress: float | None = None
-    action: Literal["built", "verified", "reused"] | None = None
+    action: Literal["built", "verified", "reused", "imported"] | None = None
     engine: Id | None = None
     promoted: bool = False
     was_live: bool = False
@@ -193,6 +204,11 @@ class BuildRecord(Build):
     """What it builds. Dropped when the build ends."""
     by: str = ""
     reason: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _whole(cls, data: Any) -> Any:
+        return data | data.get(WHOLE, {}) if isinstance(data, dict) else data
 
 
 def oldest_first(records: Mapping[str, object]) -> list[str]:

@@ -5,8 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from trt_agent.findings import Finding, Frozen
+from trt_agent.hashing import Digest
 from trt_agent.identity import Revision
-from trt_agent.store.records import Digest, Id, Origin
+from trt_agent.store.records import Id, Origin
 
 DAEMON = "trt-agent"
 """Stands for the daemon where a record says who did something."""

@@ -20,13 +20,13 @@ from trt_agent.daemon.http import views
 from trt_agent.daemon.http.middleware import MAX_BODY_BYTES
 from trt_agent.daemon.model import ManagedModel
 from trt_agent.findings import Failure, error
-from trt_agent.hashing import CHUNK
+from trt_agent.hashing import CHUNK, SHA256
 from trt_agent.report import Report
 from trt_agent.spec.advice import rewrite_fixes
 from trt_agent.spec.config import MODEL_NAME
 from trt_agent.spec.validation import validate
 from trt_agent.store.events import MAX_EVENTS, EventList
-from trt_agent.store.records import SHA256, Build, Upload
+from trt_agent.store.records import Build, Upload
 from trt_agent.store.state import Author
 
 _FOLLOW_SECONDS = 0.2

@@ -3,7 +3,7 @@
 import importlib
 
 from trt_agent.findings import Frozen
-from trt_agent.protocol import diagnostics, requests
+from trt_agent.protocol import diagnostics, release, requests
 from trt_agent.startup import importing
 from trt_agent.worker.channel import Channel
 
@@ -22,6 +22,9 @@ _TASKS: dict[type[Frozen], tuple[str, str]] = {
     diagnostics.CutRequest: ("cut_model", "cut_model"),
     diagnostics.ReplayRequest: ("replay", "replay"),
     diagnostics.LayersRequest: ("time_layers", "time_layers"),
+    release.VerifyPackageRequest: ("packages", "verify_package"),
+    release.PollRequest: ("packages", "poll"),
+    release.DownloadRequest: ("packages", "download"),
 }
 
 

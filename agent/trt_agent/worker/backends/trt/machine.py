@@ -3,6 +3,7 @@
 import ctypes
 import re
 from pathlib import Path
+from typing import Any
 
 from trt_agent.findings import Failure
 from trt_agent.protocol.model import Machine
@@ -33,6 +34,7 @@ def _with_gpu(library: Library) -> Machine:
         library,
         gpu=cuda.call("cudaGetDeviceProperties", 0).name.split(b"\0")[0].decode(errors="replace"),
         sm=".".join(str(cuda.attribute(f"ComputeCapability{part}")) for part in ("Major", "Minor")),
+        sm_count=cuda.attribute("MultiProcessorCount"),
         cuda=f"{driver // 1000}.{driver % 1000 // 10}",
     )
     return Machine(
@@ -45,7 +47,7 @@ def _with_gpu(library: Library) -> Machine:
     )
 
 
-def _platform(library: Library, **gpu: str) -> Platform:
+def _platform(library: Library, **gpu: Any) -> Platform:
     maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     loaded = sorted({found.group() for line in maps if (found := _LIBRARY.search(line))})
     version = _library_version(loaded) or library.trt.__version__

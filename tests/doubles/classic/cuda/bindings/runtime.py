@@ -54,6 +54,7 @@ cudaStreamCaptureMode = SimpleNamespace(cudaStreamCaptureModeThreadLocal=1)
 cudaDeviceAttr = SimpleNamespace(
     cudaDevAttrComputeCapabilityMajor=SETTINGS.get("sm", (8, 7))[0],
     cudaDevAttrComputeCapabilityMinor=SETTINGS.get("sm", (8, 7))[1],
+    cudaDevAttrMultiProcessorCount=SETTINGS.get("sm_count", 8),
     cudaDevAttrIntegrated=SETTINGS.get("integrated", 0),
 )
 
