@@ -3,6 +3,7 @@
 import grp
 import logging
 import os
+import select
 import socket
 from contextlib import suppress
 
@@ -46,9 +47,11 @@ class TrafficReceiver:
         if self._socket is None:
             self._context.stopping.wait(_CHECK_SECONDS)
             return
-        with suppress(TimeoutError):
-            if data := self._socket.recv(MAX_MESSAGE_BYTES):
-                self.take(data)
+        waiting = select.poll()
+        waiting.register(self._socket, select.POLLIN)
+        waiting.poll(1000 * _CHECK_SECONDS)
+        with suppress(BlockingIOError):
+            self.take(self._socket.recv(MAX_MESSAGE_BYTES, socket.MSG_DONTWAIT))
 
     def open(self) -> None:
         """Make the socket, unless it is in place. A failure costs only the reports."""
@@ -68,6 +71,7 @@ class TrafficReceiver:
             log.warning("%s %s", self.findings[0].message, self.findings[0].fix)
 
     def interrupt(self) -> None:
+        """End the wait of `step`."""
         if self._socket:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RD)
@@ -75,6 +79,8 @@ class TrafficReceiver:
     def close(self) -> None:
         if self._socket:
             self._socket.close()
+            with suppress(OSError):
+                self._path.unlink()
         self._socket = self._bound = None
 
     def take(self, data: bytes) -> None:
@@ -110,7 +116,6 @@ class TrafficReceiver:
             raise
         finally:
             os.close(folder)
-        receiver.settimeout(_CHECK_SECONDS)
         self._socket = receiver
 
     def _admit(self, group: str | None) -> None:
