@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.application.active import oldest_python
+
 pytestmark = [pytest.mark.slow, pytest.mark.download]
 
 ROOT = Path(__file__).parents[1]
@@ -36,6 +38,16 @@ def test_the_demo_works_once_installed(tmp_path, wheel, source):
     demo = [tmp_path / "venv/bin/trt-agent", "demo", "--once", "--json"]
     report = json.loads(run(*demo, cwd=tmp_path))
     assert (report["status"], report["state"]) == ("verified", "healthy")
+    run(tmp_path / "venv/bin/python", "-c", "from trt_agent_client import Model", cwd=tmp_path)
+
+
+def test_the_client_installs_alone(tmp_path):
+    run(oldest_python(), "-m", "venv", tmp_path / "venv")
+    run(tmp_path / "venv/bin/pip", "install", ROOT / "client")
+
+    (installed,) = run(tmp_path / "venv/bin/pip", "freeze").splitlines()
+    assert installed.replace("_", "-").startswith("trt-agent-client")
+    run(tmp_path / "venv/bin/python", "-c", "from trt_agent_client import Model", cwd=tmp_path)
 
 
 @pytest.mark.parametrize(("python", "extra", "glibc"), [("3.10", "cu12", 35), ("3.12", "cu13", 39)])

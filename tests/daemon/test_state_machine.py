@@ -1,5 +1,6 @@
 """Seeded sequences of overlapping commands, reloads, results, crashes and lost records."""
 
+import json
 import random
 import shutil
 import tempfile
@@ -24,7 +25,7 @@ class Walk:
         "tick": 14, "task": 14, "start_build": 6, "end_build": 6, "settle": 6, "deploy": 9,
         "rebuild": 3, "put": 1, "promote": 3, "rollback": 5, "cancel": 3, "reload": 4, "query": 1,
         "restart": 2, "crash": 2, "lose_record": 2, "corrupt": 1, "go_wrong": 1, "upgrade": 1,
-        "wait": 1, "late_gpu": 1,
+        "wait": 1, "late_gpu": 1, "bad_traffic": 2,
     }  # fmt: skip
 
     def __init__(self, seed, folder, monkeypatch):
@@ -32,7 +33,7 @@ class Walk:
         entry = chance.choice(
             [{}, {"delivery": DELIVERY}, {"delivery": DELIVERY, "stop_units": "camera"}]
         )
-        self.sim, self.rules = Simulation(folder, monkeypatch, **entry), Rules()
+        self.sim, self.rules = Simulation(folder, monkeypatch, rollback_if={}, **entry), Rules()
         self.sim.rejected = {3} if entry else set()
         self.in_config = chance.random() < 0.4
         self.spec = self.read = 0
@@ -41,7 +42,7 @@ class Walk:
         """The ONNX file that each build was asked for."""
         self.expected = None
         """What must be live in the end, unless something has broken since."""
-        self.trace, self.lost = [], set()
+        self.trace, self.lost, self.unloadable = [], set(), set()
         if self.in_config:
             self.sim.write_config_model(0)
         self.sim.start()
@@ -80,7 +81,8 @@ class Walk:
         for build, onnx in self.asked.items():
             if engine := sim.model.store.engines.get(history[build].engine or ""):
                 assert sim.context.store.blobs.path(engine.origin.onnx).read_text() == str(onnx)
-        is_hindered = self.rules.unusable or self.sim.wrong or self.expected in sim.rejected
+        failing = sim.rejected | self.unloadable
+        is_hindered = self.rules.unusable or self.sim.wrong or self.expected in failing
         if self.expected is not None and not is_hindered:
             assert sim.live.onnx == self.expected
         if sim.live and sim.live.id in self.rules.unusable and not self.sim.wrong:
@@ -252,6 +254,13 @@ class Walk:
             self.sim.wrong[live.id] = "accuracy-loss"
             self.rules.failing.add(live.id)
             self.sim.request_check()
+
+    def do_bad_traffic(self):
+        if live := self.sim.live:
+            message = {"model": "net", "engine": live.id, "state": "failed"}
+            self.sim.daemon.traffic.take(json.dumps(message).encode())
+            self.rules.failing.add(live.id)
+            self.unloadable.add(live.onnx)
 
     def do_upgrade(self):
         self.sim.upgrade_tensorrt()

@@ -38,7 +38,7 @@ def planted(kind, graph):
 
 
 class Logger:
-    INFO, VERBOSE = 3, 4
+    WARNING, INFO, VERBOSE = 2, 3, 4
 
     def __init__(self, level):
         self.level = level

@@ -135,7 +135,7 @@ class ICudaEngine:
     def get_tensor_profile_values(self, profile, name):
         return self.profiles[profile][name]
 
-    def create_execution_context(self, strategy):
+    def create_execution_context(self, strategy=None):
         return IExecutionContext(self)
 
 
@@ -233,7 +233,8 @@ class IExecutionContext:
         return True
 
     def set_input_shape(self, name, shape):
-        low, _, high = self.engine.profiles[self.active_optimization_profile][name]
+        fixed = [self.engine.get_tensor_shape(name)] * 3
+        low, _, high = self.engine.profiles[self.active_optimization_profile].get(name, fixed)
         self._shapes[name], self._found = shape, None
         return all(a <= size <= b for a, size, b in zip(low, shape, high, strict=True))
 
@@ -260,6 +261,8 @@ class IExecutionContext:
         return bool(self._found)
 
     def get_tensor_shape(self, name):
+        if name in self._shapes:
+            return self._shapes[name]
         if not self._shapes_are_valid():
             return InvalidDims()
         by_data = self.engine.operators & {"NonZero", "NonMaxSuppression"}

@@ -63,9 +63,9 @@ def _returns(*values):
     return lambda *_: (Device.status, *values)
 
 
-cudaFree = cudaFreeHost = cudaGetLastError = _returns()
+cudaFree = cudaFreeHost = cudaStreamDestroy = cudaGetLastError = _returns()
 cudaStreamSynchronize = cudaEventSynchronize = _returns()
-cudaStreamCreateWithFlags = _returns(7)
+cudaStreamCreate = cudaStreamCreateWithFlags = _returns(7)
 cudaDriverGetVersion = _returns(12060)
 cudaGetDeviceProperties = _returns(SimpleNamespace(name=b"Double\0"))
 
