@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import daemon, engines, micro
+from benchmarks import client, daemon, engines, micro
 from benchmarks.measure import HEADER, Bench, describe_machine, has_gpu
 
 GROUPS = {  # the function, and whether it needs a GPU
@@ -14,6 +14,7 @@ GROUPS = {  # the function, and whether it needs a GPU
     "job": (engines.whole_job, True),
     "latency": (micro.health_latency, True),
     "allocator": (micro.allocator_call, True),
+    "client": (client.use_call, False),
     "deploy": (daemon.deploying, False),
     "idle": (daemon.idle, False),
     "growth": (daemon.growth, False),
