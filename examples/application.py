@@ -2,21 +2,18 @@
 
 import ctypes
 import logging
-import math
 import sys
 import time
 from contextlib import ExitStack, suppress
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
-from cuda.bindings import runtime as cuda
 
 from trt_agent_client import Model
 
-try:
-    import tensorrt as trt
-except ImportError:
-    import tensorrt_rtx as trt
-
+trt = import_module("tensorrt" if find_spec("tensorrt") else "tensorrt_rtx")
+cuda = import_module("cuda.bindings.runtime" if find_spec("cuda.bindings") else "cuda.cudart")
 LOGGER = trt.Logger(trt.Logger.WARNING)
 
 
@@ -47,7 +44,8 @@ class Engine:
         self.context = self.engine.create_execution_context()
         if self.context is None:
             raise MemoryError("TensorRT could not make a context")
-        with ExitStack() as stack:  # It frees what a failed load has allocated.
+        with ExitStack() as stack:  # It frees everything after a failed load, or at `close`.
+            stack.callback(vars(self).clear)  # The caller's variable may outlive the engine.
             self.stream = check(cuda.cudaStreamCreate())
             stack.callback(cuda.cudaStreamDestroy, self.stream)
             for name, shapes in interface["profiles"][0].items():
@@ -78,7 +76,7 @@ class Engine:
 
 def main(name, state_dir="/var/lib/trt-agent"):
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    calls, failed, shown_at = 0, 0, -math.inf
+    calls, failed, shown_at = 0, 0, 0.0
     with Model(name, Engine, lambda old: old.close(), state_dir, pass_manifest=True) as model:
         model.wait(timeout=60)
         while True:

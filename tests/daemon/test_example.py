@@ -30,7 +30,8 @@ class Example:
     def __init__(self, daemon):
         self._log = daemon.folder / "example.log"
         with self._log.open("w") as log:
-            command = [sys.executable, EXAMPLE, "net", daemon.state]
+            # It never sleeps, and would starve the daemon's workers, whose priority is low.
+            command = ["nice", "-n", "19", sys.executable, EXAMPLE, "net", daemon.state]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         self._daemon = daemon
 
@@ -114,6 +115,10 @@ def test_it_runs_through_20_promotions_and_rollbacks_with_no_failure_or_growth(d
             print("MiB on the host and the GPU:", memory[-1], flush=True)
         calls, failed = example.counts()
         print(f"{calls} calls, {failed} failed", daemon.model()["traffic"][new], sep="\n")
+        buckets = [s for s in daemon.samples() if "application_latency_seconds_bucket" in s.name]
+        print(
+            "Calls within:", {s.labels["le"]: s.value for s in buckets if new in s.labels.values()}
+        )
         survive_a_bad_engine(daemon, example, new, width)
     assert failed == 0
     assert (np.min(memory[-5:], axis=0) - np.min(memory[1:6], axis=0) <= 16).all()
