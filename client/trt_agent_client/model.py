@@ -31,7 +31,8 @@ class Model(Generic[EngineT]):
     `load` gets the plan as a read-only mmap, and returns whatever `use` is to give. If it raises
     or returns None, the old engine stays. With `pass_manifest`, it also gets the manifest.
     `unload` gets each engine that is no longer in use. With `unload_first`, the old engine is
-    freed before the new one is loaded, and calls wait meanwhile.
+    freed before the new one is loaded, and calls wait meanwhile. `unload` must then really free
+    it, because the variable of `with model.use() as engine` still refers to it after the block.
 
     The first load runs here, and later ones on a background thread. Having no engine yet is not
     an error until `use` is called.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import json
+import logging
 import os
 import re
 import socket
@@ -13,6 +14,8 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+log = logging.getLogger(__package__)
 
 _HEARTBEAT_SECONDS = 1.0
 _KEEP_ENDED_SECONDS = 30.0
@@ -117,6 +120,7 @@ class Reporter:
     def __init__(self, state_dir: Path, model: str) -> None:
         self._path, self._model = state_dir / "traffic" / "socket", model
         self._reports: list[LoadReport] = []
+        self._is_refused = self._has_warned = False
 
     def begin(self, engine: str | None, state: str) -> LoadReport:
         """Report a load at once, because the process may not survive it."""
@@ -133,6 +137,14 @@ class Reporter:
             is_sent = self.send(report) if ended_at or report.is_due(now) else False
             if ended_at and (is_sent or now - ended_at > _KEEP_ENDED_SECONDS):
                 self._reports.remove(report)
+        if self._is_refused and not self._has_warned:  # Not in `send`, as a log handler may block.
+            self._has_warned = True
+            log.warning(
+                "%s: this process may not report to %s, so rollback_if can't act. Add its user to "
+                "the daemon's application_group, which is trt-agent-app by default.",
+                self._model,
+                self._path,
+            )
 
     def end_all(self) -> None:
         for report in self._reports.copy():
@@ -148,6 +160,8 @@ class Reporter:
         except BlockingIOError:
             report.put_back(fields)
             return False
+        except PermissionError:
+            self._is_refused = True
         except (OSError, MemoryError):
             pass  # No daemon hears us. Old calls would mislead the next one, so they are dropped.
         report.sent_at, report.sent_state = time.monotonic(), fields["state"]

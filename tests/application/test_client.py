@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 import weakref
@@ -261,6 +262,22 @@ def test_a_daemon_that_is_absent_stuck_or_restarted_holds_up_no_call(folder, sta
     folder.listen()
     used(model)
     until(lambda: folder.total("calls") == before + 1)
+
+
+def test_a_user_outside_the_group_is_warned_once_and_its_calls_pass(folder):
+    folder.listen()
+    (folder.root / "traffic/socket").chmod(0)
+    script = (
+        "import sys, time; from trt_agent_client import Model\n"
+        "with Model('net', len, state_dir=sys.argv[1]) as model:\n"
+        "    for _ in range(5):\n"
+        "        with model.use(): time.sleep(0.2)"
+    )
+    command = [sys.executable, "-c", script, folder.root]
+    if os.geteuid() == 0:
+        command = ["setpriv", "--bounding-set=-dac_override", *command]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stderr.count("Add its user to the daemon's application_group") == 1
 
 
 def test_closing_inside_a_call_unloads_after_it(start):
