@@ -7,7 +7,7 @@ and runs one worker at a time. Nothing is stored here: the caller keeps what it 
 from trt_agent.pipeline.building import build
 from trt_agent.pipeline.builtin import builtin_model, guess_shapes
 from trt_agent.pipeline.preflight import identify, inspect, weight_files
-from trt_agent.pipeline.verifying import health, verify
+from trt_agent.pipeline.verifying import health, record_references, verify, verify_imported
 from trt_agent.runner.job import Job, Known, Outcome
 
 __all__ = [
@@ -20,6 +20,8 @@ __all__ = [
     "health",
     "identify",
     "inspect",
+    "record_references",
     "verify",
+    "verify_imported",
     "weight_files",
 ]

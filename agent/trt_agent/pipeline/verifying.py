@@ -11,17 +11,24 @@ from trt_agent.pipeline import preflight
 from trt_agent.pipeline.attempt_config import precision_of
 from trt_agent.pipeline.builder import engine_handle
 from trt_agent.pipeline.gate import EngineUnderTest, Gate, GateContext, References
+from trt_agent.pipeline.gate.packaged_references import (
+    PackagedReferences,
+    pack,
+    read_packaged_index,
+)
 from trt_agent.pipeline.gate.references import read_index
 from trt_agent.pipeline.input_files import check_files, check_readable
 from trt_agent.pipeline.job_result import JobResult
+from trt_agent.pipeline.known_shapes import complete_shapes
+from trt_agent.pipeline.profiles import without_false_symbols
 from trt_agent.pipeline.reporting import make_outcome
-from trt_agent.protocol.model import ModelInfo
+from trt_agent.protocol.model import Machine, ModelFile, ModelInfo
 from trt_agent.protocol.requests import DescribeRequest, EngineHandle
-from trt_agent.report import Check, Interface, Recipe, Report
+from trt_agent.report import Check, Interface, Platform, Recipe, Report
 from trt_agent.runner.job import Job, Known, Outcome
 from trt_agent.runner.workers import Workers
 from trt_agent.spec.model import ModelSpec
-from trt_agent.spec.shapes import Profile, Range, format_shape
+from trt_agent.spec.shapes import Range, format_shape
 from trt_agent.spec.sizes import MiB, format_size
 
 _HEALTH_TIME_LIMIT = 900.0
@@ -32,7 +39,57 @@ _WHY_SKIPPED = "the engine was not built or not loaded in this job"
 
 def verify(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
     """Run the whole gate. `known.earlier`, if there is one, is the report of the engine's build."""
-    workers, own = preflight.open_workers(spec, job, spec.timeout), known.earlier
+    workers = preflight.open_workers(spec, job, spec.timeout)
+    result, gate = _verify(engine, spec, workers, known)
+    return make_outcome(result, spec, workers, gate, _WHY_SKIPPED)
+
+
+def record_references(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
+    """Run the whole gate, and give all of its references, for `verify_imported` elsewhere."""
+    workers, packed = preflight.open_workers(spec, job, spec.timeout), None
+    result, gate = _verify(engine, spec, workers, known)
+    try:
+        if gate and result.gate:
+            _refuse_other_references(gate.references)
+            packed = pack(gate.references, job.folder)
+    except (Failure, OSError) as problem:
+        result = result.failed_by(problem)
+    return replace(make_outcome(result, spec, workers, None, _WHY_SKIPPED), references=packed)
+
+
+def verify_imported(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
+    """Run the whole gate with no model: `known` has the references and the report of a package."""
+    workers, own, gate = preflight.open_workers(spec, job, spec.timeout), known.earlier, None
+    assert own
+    assert own.interface
+    header, warnings = _header(own), own.findings
+    try:
+        with workers.starting_ahead(), identity.hashing_meanwhile(engine):
+            preflight.refuse_errors(check_files(spec))
+            index = read_packaged_index(known.references, job.folder.parent)
+            machine = preflight.ask_machine(workers)
+            header = _on_platform(header, machine.platform)
+            header = header.model_copy(update={"gate_key": identity.gate_key(spec)})
+            warnings += _check_machine(machine)
+            handle = engine_handle(engine, spec, machine.platform.backend, spec.gpu_budget)
+            key, interface = (
+                identity.reference_key(spec, own.source),
+                _as_tested(own.interface, spec),
+            )
+            context = _context(spec, None, index.model, handle, interface, known)
+            folder = known.references or job.folder
+            gate = Gate(context, workers, PackagedReferences(context, workers, key, folder, index))
+            tested = gate.run(_under_test(handle, interface, spec, own))
+        result = JobResult(header, (*tested.findings, *warnings), engine, gate=tested)
+    except (Failure, OSError) as problem:
+        result = JobResult(header, warnings).failed_by(problem)
+    return make_outcome(result, spec, workers, gate, "the engine was not built or not loaded here")
+
+
+def _verify(
+    engine: Path, spec: ModelSpec, workers: Workers, known: Known
+) -> tuple[JobResult, Gate | None]:
+    own = known.earlier
     header, warnings, gate = _header(own), tuple[Finding, ...](), None
     try:
         with workers.starting_ahead():
@@ -44,12 +101,9 @@ def verify(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
                 if spec.onnx
                 else (None, preflight.ask_machine(workers))
             )
-            backend = machine.platform.backend
-            header = header.model_copy(update={"backend": backend, "platform": machine.platform})
-            warnings = preflight.refuse_errors(
-                preflight.check_machine(machine, builds=False, runs=True)
-            )
-            handle = engine_handle(engine, spec, backend, spec.gpu_budget)
+            header = _on_platform(header, machine.platform)
+            warnings = _check_machine(machine)
+            handle = engine_handle(engine, spec, machine.platform.backend, spec.gpu_budget)
             request = DescribeRequest(engine=handle, samples=() if model else spec.samples)
             described = workers.run("load", request)
             interface, source = described.answer(Interface), header.source
@@ -59,8 +113,7 @@ def verify(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
             header = header.model_copy(
                 update={"source": source, "gate_key": identity.gate_key(spec)}
             )
-            if spec.shapes and all(each.min == each.max for each in spec.shapes[0].values()):
-                interface = _timed_at(interface, spec.shapes[0])
+            interface = _as_tested(interface, spec)
             model, key = model or described.answer(ModelInfo), identity.reference_key(spec, source)
             gate = _open_gate(spec, model, handle, interface, key, known, workers)
             tested = gate.run(_under_test(handle, interface, spec, own))
@@ -68,7 +121,7 @@ def verify(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
         result = JobResult(header, findings, engine, _checks_of_the_build(own), tested)
     except (Failure, OSError) as problem:
         result = JobResult(header, warnings).failed_by(problem)
-    return make_outcome(result, spec, workers, gate, _WHY_SKIPPED)
+    return result, gate
 
 
 def health(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
@@ -108,8 +161,27 @@ def health(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
     return make_outcome(result, spec, workers, gate, _WHY_SKIPPED)
 
 
-def _timed_at(interface: Interface, asked: Profile) -> Interface:
-    """Make the asked shapes the opt shapes, where latency is measured, of the first profile."""
+def _on_platform(header: Report, platform: Platform) -> Report:
+    return header.model_copy(update={"backend": platform.backend, "platform": platform})
+
+
+def _check_machine(machine: Machine) -> tuple[Finding, ...]:
+    return preflight.refuse_errors(preflight.check_machine(machine, builds=False, runs=True))
+
+
+def _refuse_other_references(references: References) -> None:
+    if references.kind != "onnxruntime":
+        reasons = [*(found.message for found in references.problems), *references.refusals.values()]
+        message = "A package's references come from ONNX Runtime, which can't run this model here."
+        fix = "Correct what the evidence names, or have each device build the model."
+        raise Failure(error("no-reference", message, fix, [each[:400] for each in reasons[:6]]))
+
+
+def _as_tested(interface: Interface, spec: ModelSpec) -> Interface:
+    """If fixed shapes are asked for, make them the opt shapes, where latency is measured."""
+    asked = spec.shapes[0] if spec.shapes else {}
+    if not asked or any(each.min != each.max for each in asked.values()):
+        return interface
     first, *others = interface.profiles
     for name, wanted in asked.items():
         if name not in first or not first[name].holds(wanted.opt):
@@ -135,9 +207,25 @@ def _open_gate(
     workers: Workers,
 ) -> Gate:
     file = preflight.model_file(spec) if spec.onnx else None
-    context = GateContext(spec, file, model, interface.profiles, engine.backend, known.active)
-    context = context.knowing(known)
+    context = _context(spec, file, model, engine, interface, known)
     return Gate(context, workers, References(context, workers, reference_key, known.references))
+
+
+def _context(
+    spec: ModelSpec,
+    file: ModelFile | None,
+    model: ModelInfo,
+    engine: EngineHandle,
+    interface: Interface,
+    known: Known,
+) -> GateContext:
+    """Assume of the model's axes what its build assumed, so that the same shapes are tried."""
+    profiles = interface.profiles
+    if model.has_graph:
+        model = model.model_copy(update={"inputs": without_false_symbols(model.inputs, profiles)})
+        assumed = complete_shapes(spec.model_copy(update={"shapes": profiles}), model).spec
+        spec = spec.model_copy(update={"multiple_of": assumed.multiple_of})
+    return GateContext(spec, file, model, profiles, engine.backend, known.active).knowing(known)
 
 
 def _under_test(

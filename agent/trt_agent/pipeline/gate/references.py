@@ -79,7 +79,7 @@ class References:
         stored: Path | None,
         build_fp32: Callable[[], EngineHandle] | None = None,
     ) -> None:
-        self._context, self._workers, self._key = context, workers, key
+        self._context, self._workers, self.key = context, workers, key
         self._build_fp32 = build_fp32
         self._fp32: EngineHandle | None = None
         self._has_optional = False
@@ -91,6 +91,8 @@ class References:
         )
         self.data.references.mkdir(exist_ok=True)
         self.kind: ReferenceKind | None = None
+        self.is_packaged = False
+        """They came in a package, with the outputs to score against, and no model is run here."""
         self.rows_independent: bool | None = None
         self.computed: dict[str, str | None] = {}
         """The key of each case that was computed, and why its outputs prove little, if they do."""
@@ -167,7 +169,7 @@ class References:
             if path.name not in files:
                 path.unlink()
         index = ReferenceIndex(
-            key=self._key,
+            key=self.key,
             model=self._context.model,
             kind=self.kind,
             rows_independent=self.rows_independent,

@@ -15,6 +15,9 @@ from trt_agent.protocol.requests import EngineHandle, ReferenceRequest, Scoring
 from trt_agent.report import Interface
 from trt_agent.runner.workers import Workers
 
+FLOAT_OUTPUTS, MORE_OUTPUTS = "float-outputs", "more-outputs"
+"""The job's folders of outputs from the float model, and from the model itself."""
+
 
 @dataclass(frozen=True)
 class ScoringPlan:
@@ -36,8 +39,10 @@ def plan_scoring(
     store = _OutputStore(context, workers, references)
     wanted = [each.case for each in cases.scored]
     folders, float_problems = tuple[Path, ...](), tuple[str, ...]()
-    if float_model := context.float_model:
-        folder, problems = store.fill("float-outputs", float_model, wanted)
+    if references.is_packaged:
+        folders = tuple(filter(Path.exists, [workers.job.folder / FLOAT_OUTPUTS]))
+    elif float_model := context.float_model:
+        folder, problems = store.fill(FLOAT_OUTPUTS, float_model, wanted)
         if any(folder.iterdir()):
             folders = (folder,)
         elif context.spec.reference:
@@ -49,8 +54,9 @@ def plan_scoring(
         missing = [
             c for c in wanted if not references.has(c) and references.works(c.basis) is not False
         ]
+        missing = [] if references.is_packaged else missing
         source = references.source(references.kind) if missing else None
-        folders = (references.data.references, store.fill("more-outputs", source, missing)[0])
+        folders = (references.data.references, store.fill(MORE_OUTPUTS, source, missing)[0])
     active, active_problems = _run_active(context, store, wanted, engine)
     request = Scoring(
         cases=cases.scored,
