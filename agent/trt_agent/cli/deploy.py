@@ -11,7 +11,6 @@ import typer
 
 from trt_agent.cli import flags
 from trt_agent.cli.client import (
-    NO_READ_TIMEOUT,
     TOKEN_FILE,
     URL,
     CaFile,
@@ -20,20 +19,22 @@ from trt_agent.cli.client import (
     Url,
     connected,
 )
-from trt_agent.cli.following import Promote, Reason, Wait, build_and_report
+from trt_agent.cli.deploy_package import send_package
+from trt_agent.cli.following import Promote, Reason, Wait, build_and_report, report_build
 from trt_agent.cli.output import JsonFlag, print_findings, stderr
+from trt_agent.cli.transfers import progress_bar, put_blob, refuse_if_too_large
 from trt_agent.findings import Failure, error
 from trt_agent.hashing import CHUNK, sha256_of
+from trt_agent.release.archive import is_package
 from trt_agent.spec.config import model_name
 from trt_agent.spec.model import PortableSpec
 from trt_agent.spec.sample_files import name_samples, select_samples
-from trt_agent.spec.sizes import format_size
 from trt_agent.spec.validation import validate
 
 
 @flags.with_model_flags()
 def deploy(
-    onnx: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
+    onnx: Annotated[Path, typer.Argument(metavar="MODEL.onnx|FILE.trtpkg")],
     name: Annotated[
         str | None, typer.Option("--name", "--model", help="Default: the file's name.")
     ] = None,
@@ -51,9 +52,17 @@ def deploy(
     ca_file: CaFile = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Upload a model to a daemon, build it there, and make it active if it verifies."""
-    graph = _hash_in_background(onnx)
+    """Send a model or a signed package to a daemon, and make it active if it verifies there."""
+    options = {"force": force, "promote": promote, "reason": reason}
+    graph = None if is_package(onnx) else _hash_in_background(onnx)
     with connected(url, token_file, ca_file, as_json) as client:
+        if graph is None:
+            if spec or model_flags != flags.ModelFlags():
+                message = "A package's settings are signed, so no flag can change them."
+                fix = "Change them in the lab and export again, or use the device's config."
+                raise Failure(error("bad-spec", message, fix))
+            build = send_package(client, onnx, name, options)
+            return report_build(client, build, wait=wait, as_json=as_json)
         given = model_flags.spec(onnx)
         keys = (_read_spec(spec) if spec else {}) | _portable(given)
         name = _name(name or onnx.stem)
@@ -69,8 +78,9 @@ def deploy(
         for sha256, path in files.items():
             if client.find("HEAD", "blobs", sha256) is None:
                 _send(client, path, sha256)
-        request = {"spec": upload, "force": force, "promote": promote, "reason": reason}
-        build_and_report(client, name, request, wait=wait, as_json=as_json)
+        return build_and_report(
+            client, name, {"spec": upload, **options}, wait=wait, as_json=as_json
+        )
 
 
 def _hash_in_background(path: Path) -> Future[str]:
@@ -151,18 +161,7 @@ def _weight_files(onnx: Path) -> tuple[str, ...]:
 
 
 def _send(client: Client, path: Path, sha256: str) -> None:
-    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
-
-    size, limit = path.stat().st_size, client.call("GET", "device")["limits"]["upload"]
-    # The daemon would refuse at once, but this client reads no answer until it has sent it all.
-    if size > limit:
-        message = f"{path} is {format_size(size)}, and the daemon takes {format_size(limit)}"
-        raise Failure(error("too-large", message, "Raise limits.upload in its config."))
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(True)
-    progress = Progress(*columns, TransferSpeedColumn(), console=stderr)
-    with progress, progress.open(path, "rb", description=path.name) as file:
-        chunks = iter(lambda: file.read(CHUNK), b"")
-        headers = {"Content-Length": str(size)}
-        client.call(
-            "PUT", "blobs", sha256, content=chunks, headers=headers, timeout=NO_READ_TIMEOUT
-        )
+    size = path.stat().st_size
+    refuse_if_too_large(client, str(path), size)
+    with progress_bar(path.name, size) as counted, path.open("rb") as file:
+        put_blob(client, sha256, size, counted(iter(lambda: file.read(CHUNK), b"")))

@@ -23,9 +23,13 @@ def build_and_report(
 ) -> None:
     """`request` is the body of the build request."""
     build = _request_build(client, model, without_empty_reason(request))
+    report_build(client, build, wait=wait, as_json=as_json)
+
+
+def report_build(client: Client, build: dict[str, Any], *, wait: bool, as_json: bool) -> None:
     if wait:
         build = _follow(client, build)
-    now = client.find("GET", "models", model) or {}
+    now = client.find("GET", "models", build["model"]) or {}
     active, previous = ((now.get(key) or {}).get("id") for key in ("active", "previous"))
     warnings = fit_warnings(now) if build["promoted"] else []
     if as_json:

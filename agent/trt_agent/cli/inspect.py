@@ -1,4 +1,4 @@
-"""`inspect`: describes an ONNX model or an engine. A model needs no GPU and no TensorRT."""
+"""`inspect`: describes an ONNX model, an engine or a package. Only an engine needs a GPU."""
 
 import re
 import shlex
@@ -9,14 +9,17 @@ from typing import Annotated, Literal
 
 import typer
 
+from trt_agent.cli.inspect_package import inspect_package, print_package
+from trt_agent.cli.keys import TrustedKeys
 from trt_agent.cli.output import JsonFlag, print_findings, print_json, reporting_failures, stdout
-from trt_agent.cli.summary import print_facts
+from trt_agent.cli.summary import interface_facts, print_facts
 from trt_agent.cli.workplace import open_job
 from trt_agent.findings import Failure, Finding, Frozen, error, exit_code, ordered
 from trt_agent.pipeline import Job, identify, inspection
 from trt_agent.protocol.model import ModelInfo
+from trt_agent.release.archive import is_package
 from trt_agent.report import Interface, Platform, Rewrite, Tensor
-from trt_agent.spec.shapes import Profile, format_shape
+from trt_agent.spec.shapes import Profile
 from trt_agent.spec.sizes import format_size
 
 _JETPACKS = {"6.0": "8.6.2", "6.1": "10.3", "6.2": "10.3", "7.0": "10.13", "7.1": "10.13"}
@@ -26,7 +29,6 @@ _TARGET = re.compile(
     r"(jetpack|jp|tensorrt-rtx|rtx|tensorrt|trt)?[-_ ]?((\d{1,2}\.\d{1,2})[.\d]*)?"
 )
 _CPU_ENGINE_STAMP = "trt_agent.interface"
-_LONGEST_SYMBOL = 24
 
 
 class Inspection(Frozen):
@@ -56,10 +58,16 @@ def inspect(
             help=f"A JetPack or a TensorRT. Default: this machine's, or {_USUAL_TARGET}.",
         ),
     ] = None,
+    trusted_keys: TrustedKeys = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Describe an ONNX model or an engine, and print a command that builds the model."""
+    """Describe an ONNX model, an engine or a package, and print a command that builds a model."""
     with reporting_failures(as_json):
+        if trusted_keys or is_package(file):
+            package = inspect_package(file, trusted_keys or [])
+            return (
+                print_json(package.model_dump(mode="json")) if as_json else print_package(package)
+            )
         platform = None if target is None else parse_target(target)
         with open_job(None, "auto", verbose=False) as job:
             result = _inspect(file, platform, job)
@@ -173,10 +181,4 @@ def _facts(result: Inspection) -> Iterator[tuple[str, str]]:
         yield "opset", str(result.opset)
         yield "quantisation", result.quantization or "none"
         yield "rewrites", ", ".join(result.rewrites) or "none needed"
-    for role, tensors in (("input", result.inputs), ("output", result.outputs)):
-        for tensor in tensors:
-            # Some exporters name an axis by its whole formula.
-            dims = ("?" if len(str(size)) > _LONGEST_SYMBOL else size for size in tensor.dims)
-            yield role, f"{tensor.name}: {tensor.dtype}, {format_shape(dims)}"
-    for number, profile in enumerate(result.profiles):
-        yield f"profile {number}", " ".join(f"{name}={each}" for name, each in profile.items())
+    yield from interface_facts(result.inputs, result.outputs, result.profiles)

@@ -260,8 +260,20 @@ def _describe_traffic(engine: str, traffic: dict[str, Any]) -> str:
     return f"{text}."
 
 
+def _describe_release(model: dict[str, Any]) -> Iterator[str]:
+    if package := (model["active"] or {}).get("package"):
+        release = package["release"]
+        within = f", release {release['sequence']} of {release['tag']}" if release else ""
+        yield f"It runs {model['active']['source']}{within}."
+    if pull := model.get("pull"):
+        newest = f" Its newest release is {pull['sequence']}." if pull["sequence"] else ""
+        when = _when(pull["last_success"]) if pull["last_success"] else "not since the start"
+        yield f"It follows {pull['channel']}.{newest} Last good poll: {when}."
+
+
 def _notes(model: dict[str, Any]) -> Iterator[str]:
-    """Describe the model's traffic, its hold, its bad engines, and what follows a failed build."""
+    """Describe the model's release, traffic, hold and bad engines, and any failed build."""
+    yield from _describe_release(model)
     for engine, traffic in model.get("traffic", {}).items():
         if traffic["loaded_in"] or traffic["recent"]["calls"]:
             yield _describe_traffic(engine, traffic)

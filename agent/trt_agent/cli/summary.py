@@ -7,8 +7,8 @@ from rich.text import Text
 
 from trt_agent.cli.output import print_findings, stdout
 from trt_agent.printable import printable
-from trt_agent.report import Accuracy, Report
-from trt_agent.spec.shapes import format_shapes
+from trt_agent.report import Accuracy, Report, Tensor
+from trt_agent.spec.shapes import Profile, format_shape, format_shapes
 from trt_agent.spec.sizes import format_size
 
 _STYLES = {
@@ -18,6 +18,7 @@ _STYLES = {
     "skipped": "yellow",
     "failed": "bold red",
 }
+_LONGEST_SYMBOL = 24
 _METHODS = {"cuda-graph": "CUDA graph replay", "enqueue": "plain enqueue", "cpu": "on the CPU"}
 
 
@@ -39,6 +40,18 @@ def print_facts(facts: Iterable[tuple[str, str]]) -> None:
     width = max((len(name) for name, _ in rows), default=0)
     for name, value in rows:
         stdout.print(Text.assemble((f"  {name:<{width}}  ", "dim"), value), soft_wrap=True)
+
+
+def interface_facts(
+    inputs: Iterable[Tensor], outputs: Iterable[Tensor], profiles: Iterable[Profile]
+) -> Iterator[tuple[str, str]]:
+    for role, tensors in (("input", inputs), ("output", outputs)):
+        for tensor in tensors:
+            # Some exporters name an axis by its whole formula.
+            dims = ("?" if len(str(size)) > _LONGEST_SYMBOL else size for size in tensor.dims)
+            yield role, f"{tensor.name}: {tensor.dtype}, {format_shape(dims)}"
+    for number, profile in enumerate(profiles):
+        yield f"profile {number}", " ".join(f"{name}={each}" for name, each in profile.items())
 
 
 def _facts(report: Report) -> Iterator[tuple[str, str]]:

@@ -12,17 +12,22 @@ from trt_agent.daemon.model import ManagedModel
 from trt_agent.daemon.reconcile import desired
 from trt_agent.daemon.reconcile.observed import CheckOutcome
 from trt_agent.daemon.reconcile.reconciler import Reconciler
-from trt_agent.daemon.snapshot import take_snapshot, upload_part
+from trt_agent.daemon.releases.packaged_spec import read_spec, upload_of
+from trt_agent.daemon.snapshot import upload_part
 from trt_agent.daemon.spec_reader import SpecReader
 from trt_agent.findings import Failure, error, findings_of
 from trt_agent.spec.shapes import format_shape
 from trt_agent.store.events import Event, EventAction
-from trt_agent.store.records import BuildRecord, EngineRecord, Upload
+from trt_agent.store.records import BuildRecord, EngineRecord, ImportedPackage, Upload
 from trt_agent.store.state import Author, Desired, SpecSnapshot, State, Switch
 
 log = logging.getLogger(__name__)
 
 MAX_MODELS = 256
+
+
+class Overtaken(Exception):
+    """A command has come since a pull found its release."""
 
 
 class Commands:
@@ -43,19 +48,49 @@ class Commands:
             context.update_models()
             return context.models[name]
 
+    def import_package(
+        self,
+        name: str,
+        package: ImportedPackage,
+        author: Author,
+        *,
+        force: bool = False,
+        promote: bool = True,
+        unless_after: int | None = None,
+    ) -> BuildRecord:
+        """Deploy a verified package. Raises Overtaken after a later command than `unless_after`."""
+        return self._build(name, author, force, promote, upload_of(package), package, unless_after)
+
     def build(
         self, name: str, author: Author, *, force: bool, promote: bool, upload: Upload | None = None
     ) -> BuildRecord:
         """Queue a build of the model's spec as it is now, or of `upload`, which replaces it."""
+        return self._build(name, author, force, promote, upload)
+
+    def _build(
+        self,
+        name: str,
+        author: Author,
+        force: bool,
+        promote: bool,
+        upload: Upload | None,
+        package: ImportedPackage | None = None,
+        unless_after: int | None = None,
+    ) -> BuildRecord:
         context = self._context
         known = context.models.get(name) if upload else context.model(name)
         with known.spec_lock if known else nullcontext():
             if upload:
                 self._check_upload(name, upload)
             store, entry = context.store.model(name), context.config.entry(name)
+            if not (entry.onnx or upload or store.upload):
+                fix = f"`trt-agent pull {name}` looks for one now."
+                raise Failure(error("conflict", f"{name} has had no release yet.", fix))
             try:
-                spec = take_snapshot(context.store, store, entry, upload or store.upload)
+                spec = read_spec(context.store, store, entry, upload, package)
             except Failure as failure:
+                if unless_after is not None:  # A pull shows it, and tries again by itself.
+                    raise
                 with context.lock:
                     findings = failure.findings
                     return self._queue.add_failed(name, findings, force=force, promote=promote)
@@ -64,6 +99,8 @@ class Commands:
                     self._check_upload(name, upload)
                 elif known:
                     self._refuse_if_gone(known)
+                if unless_after is not None and store.state.desired.sequence > unless_after:
+                    raise Overtaken
                 record = self._request_build(name, spec, author, force, promote, upload)
                 self._specs.note_read(context.models[name], entry)
                 return record
@@ -138,7 +175,7 @@ class Commands:
         with self._context.lock:
             self._refuse_if_gone(model)
             state = _state_for_command(model)
-            target = _choose(model, engine, self._default_engine(model, kind))
+            target = choose_engine(model, engine, self._default_engine(model, kind), "to change to")
             wanted = desired.after_switch(state, target, kind, author)
             self._save_desired(model, wanted)
             assert wanted.switch
@@ -193,7 +230,10 @@ class Commands:
         """Remove an uploaded model, or the files of one that has left the config."""
         context = self._context
         with context.lock:
-            self._refuse_if_in_config(name)
+            self.refuse_if_in_config(name)
+            if context.config.entry(name).pull:
+                fix = "Remove its `pull` key from the config and reload, or it would come back."
+                raise Failure(error("conflict", f"{name} follows a channel.", fix))
             store = context.store.models.get(name)
             if name in context.models or not store or not store.engines:
                 self.stop_managing(context.model(name))
@@ -258,7 +298,7 @@ class Commands:
     def _check_upload(self, name: str, upload: Upload) -> None:
         context = self._context
         _check_shapes(upload, context.config.limits.shape_elements)
-        self._refuse_if_in_config(name)
+        self.refuse_if_in_config(name)
         if lacking := [b for b in sorted(upload.blobs) if not context.store.blobs.claim(b)]:
             fix = "Upload each with PUT /v1/blobs/{sha256} first."
             raise Failure(error("bad-spec", "The spec names blobs that aren't here.", fix, lacking))
@@ -271,7 +311,7 @@ class Commands:
         if self._context.models.get(model.name) is not model:
             raise Failure(error("not-found", f"{model.name} has been removed."))
 
-    def _refuse_if_in_config(self, name: str) -> None:
+    def refuse_if_in_config(self, name: str) -> None:
         if self._context.config.entry(name).onnx:
             fix = "Change it there and reload, or remove its onnx key to deploy it over HTTP."
             raise Failure(error("conflict", f"{name} belongs to the config file.", fix))
@@ -282,8 +322,8 @@ def _state_for_command(model: ManagedModel) -> State:
     return desired.with_unread_upload(state, upload_part(upload)) if upload else state
 
 
-def _choose(
-    model: ManagedModel, identifier: str | None, default: EngineRecord | None
+def choose_engine(
+    model: ManagedModel, identifier: str | None, default: EngineRecord | None, purpose: str
 ) -> EngineRecord:
     engines = model.store.engines
     if identifier is not None and identifier not in engines:
@@ -291,7 +331,7 @@ def _choose(
         raise Failure(error("not-found", f"{model.name} has no engine {identifier!r:.80}.", fix))
     engine = engines[identifier] if identifier else default
     if engine is None:
-        message = f"{model.name} has no engine to change to."
+        message = f"{model.name} has no engine {purpose}."
         raise Failure(error("conflict", message, "Deploy or rebuild the model."))
     return engine
 

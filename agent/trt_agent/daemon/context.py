@@ -53,11 +53,11 @@ class DaemonContext:
         return Clock(wall=time.time(), uptime=time.monotonic() - self._started)
 
     def update_models(self) -> None:
-        """List the config's own models, and those that were uploaded."""
+        """List the config's own models, those that it pulls, and those that were uploaded."""
         models = {}
         for name in dict.fromkeys([*self.config.models, *self.store.models]):
             entry, store = self.config.entry(name), self.store.model(name)
-            if (entry.onnx or store.upload) and name not in self.leaving:
+            if (entry.onnx or entry.pull or store.upload) and name not in self.leaving:
                 models[name] = self.models.get(name) or self.add_model(name)
                 models[name].entry = entry
         self.models = models

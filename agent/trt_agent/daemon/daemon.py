@@ -10,6 +10,9 @@ from trt_agent.daemon.builds.recovery import recover, requeue_interrupted
 from trt_agent.daemon.commands import Commands
 from trt_agent.daemon.context import DaemonContext
 from trt_agent.daemon.reconcile.reconciler import Reconciler, Spawn
+from trt_agent.daemon.releases.exporter import Exporter
+from trt_agent.daemon.releases.importer import Importer
+from trt_agent.daemon.releases.puller import Puller
 from trt_agent.daemon.spec_reader import SpecReader
 from trt_agent.daemon.traffic.receiver import TrafficReceiver
 from trt_agent.device import Telemetry, read_board
@@ -32,6 +35,9 @@ class Daemon:
         self.builds = BuildLoop(context, self.queue)
         self.specs = SpecReader(context, self.queue)
         self.commands = Commands(context, self.queue, self.reconciler, self.specs)
+        self.exporter = Exporter(context, self.queue)
+        self.importer = Importer(context, self.commands)
+        self.puller = Puller(context, self.commands, self.importer)
         self.traffic = TrafficReceiver(context)
         self.board = read_board(config.device_root)
         self.telemetry = Telemetry(config.device_root)
@@ -48,6 +54,7 @@ class Daemon:
         liveness.run_loop("reconciler", self.reconciler.step)
         liveness.run_loop("spec reader", self.specs.step)
         liveness.run_loop("builder", self.builds.step)
+        liveness.run_loop("puller", self.puller.step)
 
     def interrupt(self) -> None:
         with self.context.lock:
@@ -74,7 +81,8 @@ class Daemon:
             if config.backend != context.config.backend:
                 context.platform.invalidate()
             for name, model in context.models.items():
-                if not config.entry(name).onnx and not model.store.upload:
+                entry = config.entry(name)
+                if not (entry.onnx or entry.pull or model.store.upload):
                     self.commands.stop_managing(model)
             context.config = config
             context.update_models()

@@ -16,6 +16,7 @@ from trt_agent.daemon.model import HealthState, ManagedModel
 from trt_agent.daemon.model_metrics import PREFIX
 from trt_agent.daemon.reconcile.rebuild import spec_failure
 from trt_agent.daemon.traffic.metrics import traffic_metrics
+from trt_agent.findings import errors
 from trt_agent.report import Memory, WorkspaceSummary
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -31,6 +32,11 @@ GAUGES = {
     "model_hold_info": "What caused the hold.",
     "model_bad_engines": "Engines that were rolled back, by cause.",
     "model_build_failed": "Set while a failed build is not tried again, or not yet.",
+    "release_info": "The package and the release that the active engine came in.",
+    "release_up_to_date": "Whether the active engine is of the newest release in the channel.",
+    "pull_success": "Whether the last poll of the channel, and any download, succeeded.",
+    "pull_failure_info": "Why it did not.",
+    "pull_last_success_timestamp_seconds": "When a poll last succeeded.",
     "engine_info": "How the active engine was built.",
     "engine_size_bytes": "Size of the active engine.",
     "engine_memory_bytes": "Memory that the active engine needs to run.",
@@ -95,6 +101,7 @@ class _StateCollector(Collector):
             scrape.add("build_running", name in running, model=name)
             scrape.add("build_last_success", last.get(name), model=name)
             _add_model(scrape, model, uptime)
+            _add_release(scrape, model)
         yield from scrape.families.values()
         yield from traffic_metrics(daemon.context.models.values())
 
@@ -138,6 +145,23 @@ def _add_device(scrape: _Scrape, daemon: Daemon) -> None:
     scrape.add_each("power_watts", "rail", readings.power_watts)
     scrape.add_each("clock_hertz", "clock", readings.clocks_hertz)
     scrape.add_each("collector_success", "collector", readings.sources)
+
+
+def _add_release(scrape: _Scrape, model: ManagedModel) -> None:
+    name, status, engine = model.name, model.pull, model.store.active
+    package = engine.origin.package if engine else None
+    release = package.release if package else None
+    if package:
+        labels = {"channel": release.tag, "release": str(release.sequence)} if release else {}
+        scrape.add("release_info", 1, model=name, package=package.id, label=package.label, **labels)
+    if status.newest:
+        scrape.add("release_up_to_date", release == status.newest, model=name)
+    if status.findings is not None:
+        failed = errors(status.findings)
+        scrape.add("pull_success", not failed, model=name)
+        for finding in failed[:1]:
+            scrape.add("pull_failure_info", 1, model=name, code=finding.code)
+    scrape.add("pull_last_success_timestamp_seconds", status.last_success, model=name)
 
 
 def _add_model(scrape: _Scrape, model: ManagedModel, uptime: float) -> None:

@@ -12,6 +12,7 @@ from trt_agent.daemon.reconcile.observed import (
     HealthResult,
     Observed,
 )
+from trt_agent.daemon.releases.channel import PullStatus
 from trt_agent.daemon.traffic.tally import TrafficTally
 from trt_agent.findings import Finding, warning
 from trt_agent.hashing import signature
@@ -46,6 +47,7 @@ class ManagedModel:
         self.last_success: float | None = None
         """The Unix time of the last health check that passed."""
         self.check_requested_at = -1.0
+        self.pull = PullStatus()
         self.delivery: DeliveryResult | None = None
         self.spec_findings: tuple[Finding, ...] | None = None
         """Why the spec's files can't be read. None until the daemon has tried."""
@@ -144,6 +146,7 @@ class ManagedModel:
             *rollback.traffic_warnings(status, observed),
             *self.misfit,
             *(self.spec_findings or ()),
+            *(self.pull.findings or ()),
             *self.entry.delivery.notes,
             *(last.findings if last and last.outcome != "failed" else ()),
         ]

@@ -8,7 +8,8 @@ from trt_agent.daemon.context import DaemonContext
 from trt_agent.daemon.liveness import STEP_SECONDS
 from trt_agent.daemon.model import ManagedModel
 from trt_agent.daemon.reconcile.desired import after_reload
-from trt_agent.daemon.snapshot import take_snapshot, watched_files
+from trt_agent.daemon.releases.packaged_spec import read_spec
+from trt_agent.daemon.snapshot import watched_files
 from trt_agent.findings import Failure, findings_of
 from trt_agent.hashing import signature
 from trt_agent.spec.config import ModelEntry
@@ -74,9 +75,11 @@ class SpecReader:
         return True
 
     def _read(self, model: ManagedModel) -> None:
-        context, entry, upload = self._context, model.entry, model.store.upload
+        context, entry = self._context, model.entry
+        if not entry.onnx and not model.store.upload:  # It waits for its first release.
+            return
         try:
-            spec = take_snapshot(context.store, model.store, entry, upload)
+            spec = read_spec(context.store, model.store, entry)
             with context.lock:
                 if context.models.get(model.name) is model and model.entry is entry:
                     self._apply(model, spec)

@@ -1,4 +1,4 @@
-"""One build: it reuses, verifies or builds an engine and stores it. It never promotes."""
+"""One build: it reuses, verifies, imports or builds an engine and stores it. It never promotes."""
 
 import threading
 import time
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trt_agent import pipeline
+from trt_agent.daemon.builds import packaged_engine
 from trt_agent.daemon.builds.queue import BuildQueue
 from trt_agent.daemon.builds.recovery import is_worth_recording
 from trt_agent.daemon.context import DaemonContext
@@ -42,6 +43,8 @@ class Builder:
         self._cancel = cancel
         self._log = BuildLog(context.store.history.log_path(record.id))
         self._phase = ""
+        self._notes: tuple[Finding, ...] = ()
+        """Why a package's engine is not used."""
         self._recorded: MemorySample | None = None
 
     def run(self, stopped_units: ExitStack) -> None:
@@ -58,18 +61,43 @@ class Builder:
             self.report = self._store.report(engine)
             self._update(action="reused")
             self._log.write(f"Engine {engine.id} is already built from this spec.")
+            if engine.origin.package != self._origin.package:  # It has been published again.
+                self._store.amend(
+                    engine.model_copy(update={"origin": self._origin, "report": self.report})
+                )
         else:
-            self._update(action="verified" if engine else "built")
-            repair_blobs(context.store, self._origin)
+            imports = self._can_import(platform, engine)
+            if not (imports or engine or self._may_build):
+                raise packaged_engine.refusal(self._notes)
+            self._update(action="imported" if imports else "verified" if engine else "built")
+            if not imports:
+                repair_blobs(context.store, self._origin.model_copy(update={"package": None}))
             units = self._model.entry.stop_units
             stopped_units.enter_context(context.units.stopped(units, self._cancel))
             with (
                 context.liveness.allowing(self._origin.spec.timeout),
                 context.worker_lock.for_build(),
             ):
-                engine = self._run_pipeline(platform, engine)
+                engine = self._run_pipeline(platform, engine, imports)
         self._update(engine=engine.id)
         self._progress("health")
+
+    @property
+    def _may_build(self) -> bool:
+        return self._model.entry.allow_build is not False
+
+    def _can_import(self, platform: Platform, stored: EngineRecord | None) -> bool:
+        """Return True if the engine is a package's. An operator's `force` asks for a real build."""
+        package, record = self._origin.package, self._record
+        if package is None or (stored and stored.sha256 != package.engine):
+            return False
+        if record.force and not record.restore and self._may_build:
+            return False
+        obstacle = packaged_engine.why_not_importable(package, platform, self._context.store.blobs)
+        if obstacle:
+            self._notes = (obstacle,)
+            self._log.write(obstacle.message)
+        return obstacle is None
 
     def _find_stored(self, platform: Platform) -> EngineRecord | None:
         """Return a sound engine of the same build part, preferring the active one."""
@@ -98,24 +126,19 @@ class Builder:
             return True
         return self._store.report(active).interface == self._store.report(engine).interface
 
-    def _run_pipeline(self, platform: Platform, stored: EngineRecord | None) -> EngineRecord:
-        """Build an engine, or verify a stored one again, and keep what was learned."""
-        context, metrics, started = self._context, self._model.metrics, time.monotonic()
+    def _run_pipeline(
+        self, platform: Platform, stored: EngineRecord | None, imports: bool
+    ) -> EngineRecord:
+        """Build or import an engine, or verify a stored one again, and keep what was learned."""
+        context, metrics = self._context, self._model.metrics
         self.wrote_files = True
         if not stored:
             context.store.collect(context.config.quota)
         hooks: dict[str, Any] = {"on_progress": self._progress, "on_memory": self._memory}
         with context.scratch_job(self._cancel, on_log=self._log.write, **hooks) as job:
-            spec = context.store.blobs.lay_out(self._origin, job.folder.parent)
-            if self._record.restore:  # The config's samples may have gone since.
-                spec = spec.model_copy(update={"samples": tuple(filter(Path.exists, spec.samples))})
-            known = self._known(stored, job)
-            if stored:
-                outcome = pipeline.verify(self._store.path(stored.id), spec, job, known)
-            else:
-                outcome = pipeline.build(spec, job, known)
-                metrics.count_builder_run(outcome.report, time.monotonic() - started)
-            report = self.report = _without_scratch_paths(outcome.report, job.folder.parent)
+            outcome = self._make_and_verify(job, stored, imports)
+            report = packaged_engine.with_findings(outcome.report, *self._notes)
+            report = self.report = without_scratch_paths(report, job.folder.parent)
             metrics.count_run(report)
             metrics.count_findings(report.findings)
             if outcome.timing_cache:
@@ -124,6 +147,22 @@ class Builder:
                 context.platform.invalidate_for(report.findings)
                 raise Failure(*errors(report.findings))
             return self._keep(replace(outcome, report=report), platform, stored)
+
+    def _make_and_verify(
+        self, job: pipeline.Job, stored: EngineRecord | None, imports: bool
+    ) -> pipeline.Outcome:
+        store, known, started = self._context.store, self._known(stored, job), time.monotonic()
+        path = self._store.path(stored.id) if stored else None
+        if imports:
+            return packaged_engine.verify_packaged_engine(store, self._origin, path, job, known)
+        spec = store.blobs.lay_out(self._origin, job.folder.parent)
+        if self._record.restore:  # The config's samples may have gone since.
+            spec = spec.model_copy(update={"samples": tuple(filter(Path.exists, spec.samples))})
+        if path:
+            return pipeline.verify(path, spec, job, known)
+        outcome = pipeline.build(spec, job, known)
+        self._model.metrics.count_builder_run(outcome.report, time.monotonic() - started)
+        return outcome
 
     def _known(self, stored: EngineRecord | None, job: pipeline.Job) -> pipeline.Known:
         store, active = self._store, self._store.active
@@ -183,7 +222,7 @@ class Builder:
                 self._context.store.history.save_memory(self._record.id, sample)
 
 
-def _without_scratch_paths(report: Report, scratch: Path) -> Report:
+def without_scratch_paths(report: Report, scratch: Path) -> Report:
     """Name files as their owner did, and not by the folder that they were laid out in."""
     texts = (finding.model_dump_json().replace(f"{scratch}/", "") for finding in report.findings)
     return report.model_copy(update={"findings": tuple(map(Finding.model_validate_json, texts))})

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,9 +35,28 @@ class BuildQueue:
     def __init__(self, context: DaemonContext) -> None:
         self.checks_are_waiting = False
         """An engine is yet to have its first check, which a build would put off."""
+        self._is_paused = False
         self._context = context
         self._history = context.store.history
         self._entries: dict[str, _Entry] = {}
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Wait until no build runs, and let none start in the block. It takes the lock itself."""
+        context = self._context
+        with context.lock:
+            context.lock.wait_for(
+                lambda: (
+                    context.stopping.is_set() or not (self._is_paused or self.records("running"))
+                )
+            )
+            self._is_paused = True
+        try:
+            yield
+        finally:
+            with context.lock:
+                self._is_paused = False
+                context.lock.notify_all()
 
     def records(self, state: BuildState) -> list[BuildRecord]:
         records = (entry.progress.record for entry in list(self._entries.values()))
@@ -61,6 +82,7 @@ class BuildQueue:
         for build in self.unfinished(model):
             record = build.record
             is_same = (record.revision, record.promote) == (spec.revision, promote)
+            is_same &= record.origin is not None and record.origin.package == spec.origin.package
             builds_anew = record.state == "queued" or record.force or record.action == "built"
             is_open = build.ended_at is None and not build.cancelled and not record.restore
             if is_same and is_open and (builds_anew or not force):
@@ -130,7 +152,7 @@ class BuildQueue:
     def start_next(self) -> tuple[BuildRecord, threading.Event] | None:
         """Mark the first build that may start as running. Return it, and what cancels it."""
         now, models = self._context.now(), self._context.models
-        for record in () if self.checks_are_waiting else self.records("queued"):
+        for record in () if self.checks_are_waiting or self._is_paused else self.records("queued"):
             entry, model = self._entries[record.id], models.get(record.model)
             is_read = model is not None and model.spec_findings is not None
             is_due = entry.not_before <= now.uptime and not entry.progress.cancelled

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 
 from trt_agent import __version__
 from trt_agent.daemon.daemon import Daemon
+from trt_agent.daemon.http import package_routes, routes
 from trt_agent.daemon.http.middleware import BodyRefused, RequestMiddleware, refusal
-from trt_agent.daemon.http.routes import router
 from trt_agent.daemon.metrics import CONTENT_TYPE, make_registry
 from trt_agent.findings import error
 from trt_agent.page import dashboard
@@ -27,7 +27,8 @@ def make_app(daemon: Daemon, token: Callable[[], bytes]) -> FastAPI:
     options["telemetry"] = {"auto_configure": False}
     app = FastAPI(title="trt-agent", version=__version__, **options)
     app.state.daemon = daemon
-    app.include_router(router)
+    app.include_router(routes.router)
+    app.include_router(package_routes.router)
     app.add_middleware(
         RequestMiddleware, token=token, upload_limit=lambda: daemon.context.config.limits.upload
     )

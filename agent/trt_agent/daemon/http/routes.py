@@ -40,12 +40,15 @@ class _Json(JSONResponse):
         return super().render(rewrite_fixes(content, None))
 
 
-router = APIRouter(
-    prefix="/v1", default_response_class=_Json, responses={"4XX": {"model": views.Problem}}
-)
+def make_router() -> APIRouter:
+    problems: dict[int | str, Any] = {"4XX": {"model": views.Problem}}
+    return APIRouter(prefix="/v1", default_response_class=_Json, responses=problems)
 
 
-def _validated(kind: type[BaseModel]) -> BeforeValidator:
+router = make_router()
+
+
+def validated(kind: type[BaseModel]) -> BeforeValidator:
     """Parse a body as JSON whatever its label says, because `curl -d` labels JSON as a form."""
 
     def parse(body: Any) -> BaseModel:
@@ -77,8 +80,8 @@ Caller = Annotated[str, Depends(_caller)]
 TheDaemon = Annotated[Daemon, Depends(_daemon)]
 Name = Annotated[str, Segment(pattern=f"^{MODEL_NAME}$")]
 Sha256 = Annotated[str, Segment(pattern=SHA256)]
-EngineBody = Annotated[views.EngineRequest, _validated(views.EngineRequest), Body()]
-BuildBody = Annotated[views.BuildOptions, _validated(views.BuildOptions), Body()]
+EngineBody = Annotated[views.EngineRequest, validated(views.EngineRequest), Body()]
+BuildBody = Annotated[views.BuildOptions, validated(views.BuildOptions), Body()]
 
 
 def _author(daemon: Daemon, caller: str, reason: str = "") -> Author:
@@ -150,7 +153,7 @@ def get_model(daemon: TheDaemon, name: Name) -> views.ModelDetail:
 
 @router.put("/models/{name}")
 def put_model(
-    daemon: TheDaemon, name: Name, upload: Annotated[Upload, _validated(Upload), Body()]
+    daemon: TheDaemon, name: Name, upload: Annotated[Upload, validated(Upload), Body()]
 ) -> views.ModelView:
     return views.ModelView(**_view(daemon, daemon.commands.put(name, upload)))
 

@@ -9,6 +9,7 @@ from trt_agent.daemon.model import HealthState, ManagedModel
 from trt_agent.daemon.reconcile.rebuild import spec_failure
 from trt_agent.device import Board, Snapshot
 from trt_agent.findings import Finding, Frozen
+from trt_agent.release.statement import Release
 from trt_agent.report import Latency, Platform, Report
 from trt_agent.spec.validation import Strict
 from trt_agent.store.records import AS_BODY, Build, EngineRecord, Upload
@@ -65,6 +66,21 @@ class FailureView(Frozen):
     retry_at: float | None
 
 
+class PackageView(Frozen):
+    id: str
+    label: str
+    key: str
+    release: Release | None
+
+
+class PullView(Frozen):
+    channel: str
+    sequence: int | None
+    """Of the newest release that has been seen there."""
+    last_success: float | None
+    findings: tuple[Finding, ...]
+
+
 class EngineView(Frozen):
     id: str
     sha256: str
@@ -80,6 +96,7 @@ class EngineView(Frozen):
     agreement: float | None
     memory_bytes: int
     """What it needs to run."""
+    package: PackageView | None
 
 
 class ModelView(Frozen):
@@ -100,6 +117,7 @@ class ModelView(Frozen):
     findings: tuple[Finding, ...]
     build: Build | None
     upload: dict[str, Any] | None
+    pull: PullView | None
     traffic: dict[str, EngineTraffic]
     """By engine, for each that an application has reported."""
     rollback_if: dict[str, float | None] | None
@@ -148,7 +166,7 @@ def describe(model: ManagedModel, last_build: Build | None, uptime: float) -> Mo
     failure = spec_failure(state, model.observe())
     return ModelView(
         name=model.name,
-        source="upload" if upload else "config",
+        source="config" if model.entry.onnx else "upload",
         state=model.health_state(uptime),
         ready=model.ready,
         path=str(store.active_path),
@@ -164,13 +182,14 @@ def describe(model: ManagedModel, last_build: Build | None, uptime: float) -> Mo
         findings=model.findings,
         build=last_build,
         upload=upload.model_dump(mode="json", exclude_unset=True) if upload else None,
+        pull=_pull(model),
         traffic=dict(model.traffic.engines),
         rollback_if=dict(model.entry.rollback_if) if model.entry.rollback_if else None,
     )
 
 
 def _engine(engine: EngineRecord) -> EngineView:
-    onnx, accuracy = engine.origin.spec.onnx, engine.report.accuracy
+    onnx, package, accuracy = engine.origin.spec.onnx, engine.origin.package, engine.report.accuracy
     return EngineView(
         id=engine.id,
         sha256=engine.sha256,
@@ -179,12 +198,25 @@ def _engine(engine: EngineRecord) -> EngineView:
         platform=engine.platform.identity,
         onnx_sha256=engine.origin.onnx,
         created_at=engine.created_at,
-        source=str(onnx) if onnx else "upload",
+        source=f"package {package.name}" if package else str(onnx or "upload"),
         precision=engine.report.precision,
         latency_seconds=engine.report.latency.p50_seconds,
         task=accuracy.task if accuracy else None,
         agreement=accuracy.agreement if accuracy else None,
         memory_bytes=memory_to_run(engine),
+        package=PackageView(id=package.id, **dict(package)) if package else None,
+    )
+
+
+def _pull(model: ManagedModel) -> PullView | None:
+    pull, status = model.entry.pull, model.pull
+    if pull is None:
+        return None
+    return PullView(
+        channel=str(pull.channel),
+        sequence=status.newest.sequence if status.newest else None,
+        last_success=status.last_success,
+        findings=status.findings or (),
     )
 
 

@@ -118,6 +118,8 @@ class Observed:
             return "no TensorRT or no GPU"
         if version_mismatch(self.entry.tensorrt_version, self.platform):
             return f"{self.platform.identity}, which is not the application's"
+        if self.entry.allow_build is False:
+            return f"{self.platform.identity}, where building is forbidden"
         return self.platform.identity
 
     def last_check(self, engine: str) -> HealthResult | None:

@@ -1,0 +1,1 @@
+"""Exports packages, imports them, and pulls them from a registry."""
