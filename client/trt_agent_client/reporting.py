@@ -120,7 +120,8 @@ class Reporter:
     def __init__(self, state_dir: Path, model: str) -> None:
         self._path, self._model = state_dir / "traffic" / "socket", model
         self._reports: list[LoadReport] = []
-        self._is_refused = self._has_warned = False
+        self._send_errno: int | None = None
+        self._has_warned = False
 
     def begin(self, engine: str | None, state: str) -> LoadReport:
         """Report a load at once, because the process may not survive it."""
@@ -137,14 +138,18 @@ class Reporter:
             is_sent = self.send(report) if ended_at or report.is_due(now) else False
             if ended_at and (is_sent or now - ended_at > _KEEP_ENDED_SECONDS):
                 self._reports.remove(report)
-        if self._is_refused and not self._has_warned:  # Not in `send`, as a log handler may block.
+        # This is done here and not in `send`, because a log handler may block.
+        if not self._has_warned and (fix := self._setup_fix()):
             self._has_warned = True
-            log.warning(
-                "%s: this process may not report to %s, so rollback_if can't act. Add its user to "
-                "the daemon's application_group, which is trt-agent-app by default.",
-                self._model,
-                self._path,
-            )
+            log.warning("%s: no report can reach %s. %s", self._model, self._path, fix)
+
+    def _setup_fix(self) -> str | None:
+        """Say what to change if reports would fail even with the daemon running."""
+        if self._send_errno == errno.EACCES:
+            return "Add this user to the daemon's application_group, trt-agent-app by default."
+        if self._send_errno == errno.ENOENT and not os.path.isdir(self._path.parent):  # noqa: PTH112
+            return "Its folder is missing. In a container, mount it."
+        return None
 
     def end_all(self) -> None:
         for report in self._reports.copy():
@@ -160,10 +165,9 @@ class Reporter:
         except BlockingIOError:
             report.put_back(fields)
             return False
-        except PermissionError:
-            self._is_refused = True
-        except (OSError, MemoryError):
-            pass  # No daemon hears us. Old calls would mislead the next one, so they are dropped.
+        except (OSError, MemoryError) as problem:
+            # No daemon hears us. Old calls would mislead the next one, so they are dropped.
+            self._send_errno = getattr(problem, "errno", None)
         report.sent_at, report.sent_state = time.monotonic(), fields["state"]
         return True
 

@@ -17,6 +17,7 @@ import pytest
 from tests.application.active import ActiveFolder, oldest_python, until
 from trt_agent.daemon.traffic.message import TrafficMessage
 from trt_agent_client import Model, NoEngineError
+from trt_agent_client.reporting import Reporter
 
 CLIENT = Path(__file__).parents[2] / "client"
 
@@ -277,7 +278,18 @@ def test_a_user_outside_the_group_is_warned_once_and_its_calls_pass(folder):
     if os.geteuid() == 0:
         command = ["setpriv", "--bounding-set=-dac_override", *command]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert done.stderr.count("Add its user to the daemon's application_group") == 1
+    assert done.stderr.count("Add this user to the daemon's application_group") == 1
+
+
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_a_missing_mount_is_warned_of_but_a_stopped_daemon_is_not(folder, caplog, is_mounted):
+    if is_mounted:
+        (folder.root / "traffic").mkdir()
+    reporter = Reporter(folder.root, "net")
+    reporter.begin("1-abcdef", "loaded")
+    reporter.flush()
+    reporter.flush()
+    assert caplog.text.count("In a container, mount it") == (not is_mounted)
 
 
 def test_closing_inside_a_call_unloads_after_it(start):
