@@ -41,9 +41,20 @@ gpu_extra() {
   fi
 }
 
+# Prints the requirements that keep pip from breaking what this Python and its CUDA already have.
+pins_for() {
+  local cuda
+  cuda=$(cuda_version)
+  # cuda-python must be no newer than the driver.
+  [[ $cuda == 12.* ]] && echo "cuda-python==$cuda.*"
+  # Packages that were built for numpy 1, as JetPack's OpenCV and PyTorch were, fail with numpy 2.
+  [[ $("$1" -c 'import numpy; print(numpy.__version__)' 2>/dev/null) == 1.* ]] && echo "numpy<2"
+  return 0
+}
+
 # make_venv DIR [--editable] [--extra NAME]... [PIP ARGUMENT]...
 make_venv() {
-  local venv=$1 python extras options=() editable=() pins=() numpy
+  local venv=$1 python extras options=() editable=() pins=()
   shift
   python=$(find_python) || exit
   extras=$(gpu_extra) || exit
@@ -62,12 +73,7 @@ make_venv() {
       die "$python can't make a virtual environment. Run: sudo apt install python3-venv"
     "$venv/bin/python" -m pip install --quiet --upgrade pip || true
   fi
-  if is_jetson; then
-    # cuda-python must be no newer than the driver, and JetPack's OpenCV and PyTorch need numpy 1.
-    [[ $extras == *cu12* ]] && pins+=("cuda-python==$(cuda_version).*")
-    numpy=$("$python" -c 'import numpy; print(numpy.__version__)' 2>/dev/null) || true
-    [[ $numpy == 1.* ]] && pins+=("numpy<2")
-  fi
+  if is_jetson; then mapfile -t pins < <(pins_for "$python"); fi
   "$venv/bin/python" -m pip install --quiet "${options[@]}" "${pins[@]}" \
     "${editable[@]}" "$repository${extras:+[$extras]}"
 }
