@@ -1,6 +1,8 @@
 # trt-agent as a sidecar of your application. See docs/containers.md.
 #
 #   APP_IMAGE=camera:1.4 docker compose -f containers/compose.yaml up --build --detach
+name: trt-agent
+
 services:
   agent:
     build:
@@ -8,6 +10,8 @@ services:
       dockerfile: containers/Containerfile
       args:
         APP_IMAGE: ${APP_IMAGE:?set APP_IMAGE to the image of your application}
+        PYTHON: ${APP_PYTHON:-python3}
+        PIP_OPTIONS: ${PIP_OPTIONS:-}
     runtime: nvidia
     environment: &gpu
       NVIDIA_VISIBLE_DEVICES: all

@@ -12,6 +12,7 @@ from trt_agent.spec.model import BackendName
 _HOW_TO_INSTALL = {
     "tensorrt": "On a Jetson, run `sudo apt install python3-libnvinfer`, and make the environment "
     "with `python3 -m venv --system-site-packages`. Elsewhere, install tensorrt or trt-agent[rtx]. "
+    "A sidecar takes it from the application's image: see docs/containers.md. "
     "To build for the CPU instead, set `backend: onnxruntime`.",
     "tensorrt-rtx": "Install trt-agent[rtx] (x86-64 only).",
 }
