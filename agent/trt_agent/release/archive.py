@@ -105,7 +105,7 @@ class PackageFile:
                 for _ in range(_MAX_MEMBERS):
                     file.seek(offset)
                     block = file.read(_BLOCK)
-                    if offset and not any(block):
+                    if offset and block == bytes(_BLOCK):
                         return members
                     member = self._header(block, is_first=not offset)
                     offset += _BLOCK
