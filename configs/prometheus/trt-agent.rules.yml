@@ -10,6 +10,17 @@ groups:
           summary: "The agent on {{ $labels.instance }} doesn't answer."
           runbook: docs/runbook.md#trtagentdown
 
+      # A board that pushes can't report its own absence. This ends a week after its last sample.
+      - alert: TrtAgentSilent
+        expr: |
+          present_over_time(up{job="trt-agent", via="push"}[7d])
+          unless on (job, instance) up{job="trt-agent"}
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has stopped pushing its metrics."
+          runbook: docs/runbook.md#trtagentsilent
+
       # No wait: this is the daemon's verdict on the file that the application loads.
       - alert: TrtAgentModelUnhealthy
         expr: trt_agent_model_state{state="unhealthy"} == 1
@@ -35,6 +46,15 @@ groups:
         annotations:
           summary: "The last build of {{ $labels.model }} on {{ $labels.instance }} failed."
           runbook: docs/runbook.md#trtagentbuildfailed
+
+      # Long enough for several more tries.
+      - alert: TrtAgentPullFailing
+        expr: trt_agent_pull_success == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} can't pull releases of {{ $labels.model }}."
+          runbook: docs/runbook.md#trtagentpullfailing
 
       # Whoever asked for a rollback knows of it.
       - alert: TrtAgentRolledBack

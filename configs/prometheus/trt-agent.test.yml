@@ -24,6 +24,44 @@ tests:
               summary: The agent on a doesn't answer.
               runbook: docs/runbook.md#trtagentdown
 
+  - name: Silent, not for a short gap, a daemon that is down, or a target that was removed
+    interval: 1m
+    input_series:
+      - series: up{instance="a", job="trt-agent", via="push"}
+        values: "1"
+      - series: up{instance="b", job="trt-agent", via="push"}
+        values: 1 _x11 1x120
+      - series: up{instance="c", job="trt-agent", via="push"}
+        values: 0x120
+      - series: up{instance="d", job="trt-agent"}
+        values: "1"
+    alert_rule_test:
+      - {eval_time: 14m, alertname: TrtAgentSilent, exp_alerts: []}
+      - eval_time: 2h
+        alertname: TrtAgentSilent
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, job: trt-agent, via: push}
+            exp_annotations:
+              summary: a has stopped pushing its metrics.
+              runbook: docs/runbook.md#trtagentsilent
+
+  - name: PullFailing, not if a later try succeeds
+    interval: 1m
+    input_series:
+      - series: trt_agent_pull_success{instance="a", model="net"}
+        values: 1 0x40
+      - series: trt_agent_pull_success{instance="b", model="net"}
+        values: 1 0x20 1x20
+    alert_rule_test:
+      - {eval_time: 30m, alertname: TrtAgentPullFailing, exp_alerts: []}
+      - eval_time: 31m
+        alertname: TrtAgentPullFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, model: net}
+            exp_annotations:
+              summary: a can't pull releases of net.
+              runbook: docs/runbook.md#trtagentpullfailing
+
   - name: ModelUnhealthy, it fires at once, and ends with the fault
     interval: 1m
     input_series:

@@ -64,6 +64,11 @@ def until(condition, seconds=120):
     return value
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
 def codes(answer):
     return [finding["code"] for finding in answer["findings"]]
 
@@ -75,8 +80,7 @@ class Daemon:
         self.plan = self.state / "active/net.plan"
         self.config = folder / "config.yaml"
         self.process = None
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.port = spare.getsockname()[1]
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         (folder / "bin").mkdir(exist_ok=True)

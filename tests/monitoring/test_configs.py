@@ -22,6 +22,7 @@ def test_promtool_accepts_the_config_and_passes_the_cases():
     assert f"{len(alerts())} rules found" in promtool(
         "check", "config", PROMETHEUS / "prometheus.yml"
     )
+    assert "SUCCESS" in promtool("check", "config", "--agent", PROMETHEUS / "agent.yml")
     assert "SUCCESS" in promtool("test", "rules", PROMETHEUS / "trt-agent.test.yml")
 
 

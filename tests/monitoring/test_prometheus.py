@@ -3,62 +3,19 @@
 The daemon builds with the double of TensorRT, and reads an AGX Orin's sensors from a fixture tree.
 """
 
-import json
 import re
-import shutil
-import socket
-import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 
-import httpx
 import pytest
-import yaml
 
 from tests.daemon.daemon import Daemon, save_model, sha256, until
 from tests.device.trees import make_tree
-from tests.monitoring.shipped import PROMETHEUS, load, needs_prometheus, promtool, queries
+from tests.monitoring.servers import Prometheus
+from tests.monitoring.shipped import needs_prometheus, promtool, queries
 from trt_agent_client import Model
 
 pytestmark = needs_prometheus
-
-
-class Prometheus:
-    """Only the intervals differ from the shipped config."""
-
-    def __init__(self, folder, targets):
-        config = load(PROMETHEUS / "prometheus.yml")
-        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        shutil.copytree(PROMETHEUS, folder)
-        (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-        (folder / "targets.json").write_text(json.dumps(targets))
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            address = f"127.0.0.1:{spare.getsockname()[1]}"
-        flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=warn"]
-        self._process = subprocess.Popen(
-            ["prometheus", *flags, f"--web.listen-address={address}"], cwd=folder
-        )
-        self._http = httpx.Client(base_url=f"http://{address}", timeout=30, trust_env=False)
-
-    def close(self):
-        self._process.kill()
-        self._process.wait()
-        self._http.close()
-
-    def series(self, expression):
-        """The labels of each series that has a number. None, while Prometheus starts."""
-        assert self._process.poll() is None
-        with suppress(httpx.ConnectError):
-            answer = self._http.get("/api/v1/query", params={"query": expression})
-            if answer.status_code != 503:
-                assert answer.is_success, f"{expression}: {answer.text}"
-                found = answer.json()["data"]["result"]
-                return [each["metric"] for each in found if each["value"][1] != "NaN"]
-        return None
-
-    def firing(self):
-        alerts = self.series('ALERTS{alertstate="firing"}')
-        return {(alert["alertname"], alert["instance"], alert.get("model")) for alert in alerts}
 
 
 @pytest.fixture
@@ -104,7 +61,9 @@ def test_a_model_is_seen_from_its_build_to_its_fault_and_its_removal(tmp_path, d
     assert promtool("check", "metrics", input=daemon.http.get("/metrics").text) == ""
     assert prometheus.firing() == set()
     of_trouble = [t for t in queries() if re.search("ALERTS|findings_total", t["expr"])]
-    assert unanswered(prometheus, [t for t in queries() if t not in of_trouble]) == []
+    # tests/release/test_fleet.py has the releases.
+    usual = [t for t in queries() if t not in of_trouble and "_release_" not in t["expr"]]
+    assert unanswered(prometheus, usual) == []
 
     # With its ONNX whole, the daemon would mend the engine before anyone was told.
     (daemon.state / "blobs" / sha256(onnx)).unlink()

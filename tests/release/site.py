@@ -15,7 +15,7 @@ import bcrypt
 import httpx
 import pytest
 
-from tests.daemon.daemon import until
+from tests.daemon.daemon import free_port, until
 from tests.support.running import cli_json
 from trt_agent.release.registry import Registry
 from trt_agent.spec.pull import RegistryAccess, parse_channel
@@ -32,11 +32,6 @@ def run(*command):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
 
 
 class Key:
