@@ -1,4 +1,4 @@
-# Installs or upgrades the agent, and applies its config. See docs/fleet.md.
+# Installs or upgrades the agent, and applies its config. See docs/ansible.md.
 - name: Install trt-agent
   hosts: trt_agent
   serial: "{{ trt_agent_waves | default([1, '10%', '25%']) }}"

@@ -1,4 +1,4 @@
-# Rolls a model out in waves, and takes it back if a device fails. See docs/fleet.md.
+# Rolls a model out in waves, and takes it back if a device fails. See docs/ansible.md.
 #
 # Ansible abandons a playbook once a whole wave has failed, and a canary is a whole wave. So until
 # the last task no device fails in Ansible's sense: it is given a trt_agent_problem instead.

@@ -5,6 +5,7 @@ import pytest
 
 from tests.daemon.daemon import save_model, sha256
 from tests.fleet.ansible import needs_ansible
+from tests.release.site import Key
 
 pytestmark = needs_ansible
 
@@ -234,3 +235,22 @@ def test_weights_samples_and_the_spec_reach_the_device(fleet):
     assert list(model["upload"]["weights"]) == ["weights.bin"]
     assert model["upload"]["optimization_level"] == 2
     assert model["report"]["inputs"] == "real"
+
+
+@pytest.mark.slow
+def test_a_package_is_rolled_out_with_no_build(fleet):
+    key, lab = Key(fleet.folder, "lab"), fleet.add("lab")
+    stock(fleet, "lab")
+    lab.cli("export", "net", "-o", fleet.folder / "net.trtpkg", "--key", key.private)
+    del fleet.hosts["lab"]
+    trusting = {"trusted_keys": str(key.public), "allow_build": False}
+    first, second = fleet.add("first", **trusting), fleet.add("second")
+    variables = {"package": "net.trtpkg", "spec": {"precision": "fp16"}}
+
+    assert fleet.roll_out("old", **variables).says("but not in both")
+    assert fleet.roll_out("old", onnx="", **variables).says("second failed: package-untrusted")
+    second.reload(**trusting)
+    assert fleet.roll_out("old", onnx="", **variables).status == 0
+    for daemon in (first, second):
+        assert daemon.plan.read_bytes() == lab.plan.read_bytes()
+        assert daemon.get("models/net/builds")["builds"][-1]["action"] == "imported"

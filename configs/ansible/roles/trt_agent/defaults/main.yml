@@ -1,4 +1,4 @@
-# docs/fleet.md describes each.
+# docs/ansible.md describes each.
 
 # The agent
 trt_agent_source: "{{ (role_path ~ '/../../../..') | realpath }}"
@@ -7,7 +7,9 @@ trt_agent_config: {}
 trt_agent_packages: [python3-venv, python3-libnvinfer]
 trt_agent_wheels: ""
 
-# A rollout. trt_agent_model and trt_agent_onnx have no default.
+# A rollout. It needs trt_agent_model, and one of the first two.
+trt_agent_onnx: ""
+trt_agent_package: ""
 trt_agent_spec: {}
 trt_agent_weights: []
 trt_agent_samples: []

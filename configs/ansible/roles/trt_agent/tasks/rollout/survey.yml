@@ -6,12 +6,13 @@
         that:
           - not ansible_check_mode
           - trt_agent_model | default('') | string is match('[A-Za-z0-9][A-Za-z0-9_.-]*$')
-          - trt_agent_onnx is defined
+          - '[trt_agent_onnx, trt_agent_package] | select | list | length == 1'
           - trt_agent_spec is mapping
           - trt_agent_soak_seconds | string is match('[0-9]+$')
         fail_msg: >-
-          A rollout needs a name in trt_agent_model and a file in trt_agent_onnx. trt_agent_spec is
-          a mapping and trt_agent_soak_seconds a whole number. There is no check mode.
+          A rollout needs a name in trt_agent_model and a file in trt_agent_onnx or in
+          trt_agent_package, but not in both. trt_agent_spec is a mapping and
+          trt_agent_soak_seconds a whole number. There is no check mode.
         quiet: true
 
     - name: Check the files

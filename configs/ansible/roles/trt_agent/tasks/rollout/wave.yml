@@ -23,13 +23,12 @@
 
     - ansible.builtin.import_tasks: rollout/client.yml
       vars:
-        step: Build and prove the engine
+        step: Build or import, and prove the engine
         arguments: >-
-          {{ ['deploy', trt_agent_folder ~ '/model.onnx', '--name', trt_agent_model | string,
-          '--spec', '/dev/stdin', '--no-promote'] + ['--sample=' ~ trt_agent_folder]
-          | product(trt_agent_samples | map('basename')) | map('join', '/') | list }}
+          {{ ['deploy', trt_agent_folder ~ '/' ~ trt_agent_names[0],
+          '--name', trt_agent_model | string, '--no-promote'] + trt_agent_model_flags }}
         input: "{{ trt_agent_spec | to_json }}\n"
-        changes: "{{ trt_agent_answer.action | default('') in ['built', 'verified'] }}"
+        changes: "{{ trt_agent_answer.action | default('') in ['built', 'imported', 'verified'] }}"
 
     - name: Note both engines
       ansible.builtin.set_fact:
