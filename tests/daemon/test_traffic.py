@@ -1,15 +1,18 @@
 """The client and a real daemon, on ONNX Runtime."""
 
+import json
 import os
 import socket
 import stat
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
 from tests.daemon.daemon import codes, until
+from trt_agent.cli.following import report_build
 from trt_agent_client import Model
 
 GUARDED = {"net": {"rollback_if": {"error_rate": "2%", "min_calls": 20}}}
@@ -46,6 +49,21 @@ def test_an_engine_that_fails_in_the_application_is_rolled_back_with_no_restart(
     assert stocked.metric("rollbacks_total", reason="traffic") == 1
     errors = stocked.metric("application_errors_total", engine=stocked.new)
     assert errors == stocked.metric("application_latency_seconds_count", engine=stocked.new) >= 20
+
+
+def test_a_deploy_that_is_undone_before_its_last_poll_says_so(stocked, capsys):
+    stocked.configure(models=GUARDED).start()
+    build = stocked.get(f"builds/{stocked.new}")
+    message = {"model": "net", "engine": stocked.new, "state": "failed", "error": "no boxes"}
+    send(stocked, json.dumps(message).encode())
+    stocked.once(lambda model: model["active"]["id"] == stocked.old)
+    client = SimpleNamespace(find=lambda *_: stocked.model())
+
+    report_build(client, build, wait=False, as_json=False)
+
+    shown = " ".join("".join(capsys.readouterr()).split())
+    assert f"Engine {stocked.new} was live for a while. Now {stocked.old} is active." in shown
+    assert "failed to load it (no boxes)" in shown
 
 
 @pytest.mark.slow

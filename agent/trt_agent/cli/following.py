@@ -32,6 +32,8 @@ def report_build(client: Client, build: dict[str, Any], *, wait: bool, as_json: 
     now = client.find("GET", "models", build["model"]) or {}
     active, previous = ((now.get(key) or {}).get("id") for key in ("active", "previous"))
     warnings = fit_warnings(now) if build["promoted"] else []
+    if build["promoted"] and build["engine"] != active:  # An application can undo it in a moment.
+        warnings += [each for each in now.get("findings", ()) if each["code"] == "rolled-back"]
     if as_json:
         outcome = {"changed": build["promoted"], "active": active, "previous": previous}
         print_json(build | outcome | {"warnings": warnings})
@@ -97,10 +99,10 @@ def _print_build(build: dict[str, Any], active: str | None) -> None:
         print_report(Report.model_validate(build["report"]))
     if not build["finished_at"]:
         stdout.print(f"Build {build['id']} is {build['state']}.")
+    elif (build["promoted"] or build.get("was_live")) and build["engine"] != active:
+        stdout.print(f"Engine {build['engine']} was live for a while. Now {active} is active.")
     elif build["promoted"] and build["state"] == "succeeded":
         stdout.print(f"Engine {active} of {build['model']} is now active.")
-    elif build.get("was_live") and build["engine"] != active:
-        stdout.print(f"Engine {build['engine']} was live for a while. Now {active} is active.")
     elif build["state"] == "succeeded" and build["engine"] != active:
         if build["promote"]:
             stdout.print("A later command or a rollback overtook this build, so it isn't live.")
