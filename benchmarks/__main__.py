@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import client, daemon, engines, micro
+from benchmarks import client, daemon, engines, micro, packages
 from benchmarks.measure import HEADER, Bench, describe_machine, has_gpu
 
 GROUPS = {  # the function, and whether it needs a GPU
@@ -16,6 +16,8 @@ GROUPS = {  # the function, and whether it needs a GPU
     "allocator": (micro.allocator_call, True),
     "client": (client.use_call, False),
     "deploy": (daemon.deploying, False),
+    "import": (packages.importing, True),
+    "package": (packages.large_package, False),
     "idle": (daemon.idle, False),
     "growth": (daemon.growth, False),
     "size": (engines.growth, False),

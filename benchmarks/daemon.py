@@ -23,9 +23,9 @@ _IDLE_SECONDS = 15
 
 
 @contextmanager
-def _daemon(bench, **config):
+def running_daemon(bench, environment=None, **config):
     with closing(Daemon(Path(tempfile.mkdtemp(dir=bench.folder)))) as daemon:
-        yield daemon.configure(**config).start()
+        yield daemon.configure(**config).start(**environment or {})
 
 
 def _resident(pid):
@@ -61,7 +61,9 @@ def deploying(bench):
     model = bench.model("ResNet-50")
 
     def once():
-        with _daemon(bench, backend="tensorrt-rtx" if has_gpu() else "onnxruntime") as daemon:
+        with running_daemon(
+            bench, backend="tensorrt-rtx" if has_gpu() else "onnxruntime"
+        ) as daemon:
 
             def deploy():
                 daemon.cli("deploy", model, "--name", "net", *DESPITE_RACES).check_returncode()
@@ -79,7 +81,10 @@ def deploying(bench):
 
 def idle(bench):
     model = {"net": {"onnx": str(save_model(bench.folder / "tiny.onnx"))}}
-    with _daemon(bench, models=model) as daemon, socket.create_server(("127.0.0.1", 0)) as port:
+    with (
+        running_daemon(bench, models=model) as daemon,
+        socket.create_server(("127.0.0.1", 0)) as port,
+    ):
         command = [sys.executable, "-c", _BARE, str(port.fileno())]
         with subprocess.Popen(command, pass_fds=[port.fileno()]) as bare:
             try:
@@ -111,7 +116,7 @@ def growth(bench):
         return [_resident(daemon.process.pid)], scrapes, listings
 
     model = save_model(bench.folder / "tiny.onnx").read_bytes()
-    with _daemon(bench) as daemon:
+    with running_daemon(bench) as daemon:
         daemon.deploy(model)
         one = readings(daemon)
         for _ in range(1000):
@@ -119,7 +124,7 @@ def growth(bench):
             while not daemon.get(path)["finished_at"]:
                 time.sleep(0.005)
         history = readings(daemon)
-    with _daemon(bench) as daemon:
+    with running_daemon(bench) as daemon:
         daemon.deploy(model)
         daemon.stop()
         for number in range(99):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import select
 import shutil
 import socket
@@ -11,7 +12,6 @@ import subprocess
 import threading
 from contextlib import suppress
 
-import bcrypt
 import httpx
 import pytest
 
@@ -32,6 +32,14 @@ def run(*command):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def without_onnxruntime(folder):
+    """Return the environment of a process in which ONNX Runtime can't be imported."""
+    (folder / "blocked").mkdir(exist_ok=True)
+    (folder / "blocked/onnxruntime.py").write_text("raise ImportError('it is not installed')")
+    path = [str(folder / "blocked"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(path)}
 
 
 class Key:
@@ -56,6 +64,8 @@ class RegistryServer:
             *("-nodes", "-subj", "/CN=registry", "-addext", "subjectAltName=IP:127.0.0.1"),
             *("-keyout", folder / "tls.pem", "-out", self.ca_file),
         )
+        import bcrypt  # The GPU tests use this module too, on hosts that lack it.
+
         hashed = bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)).decode()
         (folder / "htpasswd").write_text(f"{USER}:{hashed}\n")
         self.allow(self.host)
