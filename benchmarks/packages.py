@@ -14,7 +14,6 @@ from tests.support import models
 from trt_agent.device.memory import anonymous_bytes
 
 _SAMPLE_SECONDS = 0.05
-_COLD = {"CUDA_CACHE_DISABLE": "1"}
 
 
 def _deploy(daemon, *arguments):
@@ -52,15 +51,19 @@ def importing(bench):
     key, file, model = Key(folder, "lab"), folder / "net.trtpkg", bench.model("ViT-L")
     config = {"backend": "tensorrt-rtx", "trusted_keys": str(key.public)}
 
+    def cold():
+        """The service keeps CUDA's cache of kernels. A new board's is empty."""
+        return {"CUDA_CACHE_PATH": tempfile.mkdtemp(dir=folder)}
+
     def build():
-        with running_daemon(bench, _COLD, **config) as lab:
+        with running_daemon(bench, cold(), **config) as lab:
             result = _deploy(lab, model, "--name", "net", *DESPITE_RACES)
             if not file.exists():
                 _export(lab, key, file)
             return result
 
     def take():
-        environment = _COLD | without_onnxruntime(folder)
+        environment = cold() | without_onnxruntime(folder)
         with running_daemon(bench, environment, allow_build=False, **config) as board:
             return _deploy(board, file)
 
