@@ -70,13 +70,12 @@ class RegistryServer:
         (folder / "htpasswd").write_text(f"{USER}:{hashed}\n")
         self.allow(self.host)
         tls = {"certificate": str(self.ca_file), "key": str(folder / "tls.pem")}
-        config = {
+        self.config = {
             "version": 0.1,
             "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
             "http": {"addr": self.host, "tls": tls},
             "auth": {"htpasswd": {"realm": "test", "path": str(folder / "htpasswd")}},
         }
-        (folder / "config.yml").write_text(json.dumps(config))
         self.http = httpx.Client(
             base_url=f"https://{self.host}/v2/",
             verify=ssl.create_default_context(cafile=self.ca_file),
@@ -89,6 +88,7 @@ class RegistryServer:
         self.credentials_file.write_text(json.dumps({"auths": dict.fromkeys(hosts, login)}))
 
     def start(self):
+        (self.folder / "config.yml").write_text(json.dumps(self.config))
         with (self.folder / "log").open("ab") as log:
             command = ["docker-registry", "serve", self.folder / "config.yml"]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -98,7 +98,7 @@ class RegistryServer:
     def _answers(self):
         assert self.process.poll() is None, self.log
         with suppress(httpx.TransportError):
-            return self.http.get("").is_success
+            return self.http.get("").status_code in (200, 401)
 
     def close(self):
         self.process.kill()

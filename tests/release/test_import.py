@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.daemon.daemon import codes, save_model, sha256
+from tests.daemon.daemon import codes, save_model, sha256, until
 from tests.release.packages import blobs_in, changed, flip, for_platform, package_in
 from tests.support import models
 from tests.support.running import cli_json
@@ -98,6 +98,7 @@ def test_another_platforms_package_is_built_unless_that_is_forbidden(
     boards, exports, key, tmp_path
 ):
     foreign = for_platform(exports.v1, tmp_path / "foreign.trtpkg", key, sm_count=16)
+    foreign = changed(foreign, foreign, key, b"other", engine=sha256(b"other"))
     board = boards(allow_build=False).start()
     assert refused(board, foreign) == ["build-forbidden", "platform-mismatch"]
     assert refused(board, save_model(tmp_path / "net.onnx")) == ["build-forbidden"]
@@ -107,6 +108,8 @@ def test_another_platforms_package_is_built_unless_that_is_forbidden(
     assert (build["action"], build["promoted"], board.runs()) == ("built", True, "v1")
     (why,) = (f for f in build["report"]["findings"] if f["code"] == "platform-mismatch")
     assert "its number of SMs is 16" in why["message"]
+    # Such a board can export what it has built, for others like it.
+    assert exported(board, tmp_path / "own.trtpkg")["platform"]["sm_count"] is None
 
 
 @slow
@@ -128,6 +131,26 @@ def test_holds_delivery_and_rollback_apply_to_a_package(boards, exports, tmp_pat
     assert deployed(board, exports.v2)["action"] == "reused"
     assert board.post("models/net/rollback")["active"]["package"]["label"] == "v1"
     assert board.post("models/net/check")["result"] == "passed"
+
+
+@slow
+def test_a_boards_config_may_add_checks_and_can_not_change_the_engine(boards, exports):
+    keys = {"min_agreement": 0.9, "task": "embed", "precision": "fp16", "value": {"x": 2}}
+    board = boards(allow_build=False, models={"net": keys}).start()
+    report = deployed(board, exports.v1)["report"]
+    assert (report["status"], report["precision"]) == ("verified", "fp32")
+    assert (report["accuracy"]["task"], report["accuracy"]["agreement"]) == (
+        "embed",
+        pytest.approx(1),
+    )
+
+    board.reload(allow_build=False, models={"net": keys | {"min_agreement": 0.95}})
+    again = board.finished(until(lambda: board.builds()[:-1])[0])
+    assert (again["state"], again["action"], again["engine"]) == (
+        "succeeded",
+        "imported",
+        board.builds()[-1]["engine"],
+    )
 
 
 @slow

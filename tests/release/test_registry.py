@@ -11,6 +11,8 @@ from tests.daemon.daemon import sha256, until
 from tests.release.packages import flip, made_up
 from tests.release.site import PASSWORD, RegistryServer, needs_registry, run
 from tests.release.test_format import refusal, take
+from tests.release.token_server import TokenServer
+from trt_agent.findings import Failure
 from trt_agent.release import publishing
 from trt_agent.release.archive import PackageFile
 from trt_agent.release.signing import load_private_key, load_public_keys, verify
@@ -105,6 +107,19 @@ def test_the_login_the_ca_and_the_proxy_of_the_environment_apply(
     assert proxy.passed
 
 
+def test_a_registry_that_wants_tokens_is_answered(key, package, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    registry = RegistryServer(tmp_path / "registry")
+    with closing(TokenServer(registry)) as tokens:
+        registry.config["auth"] = {"token": tokens.config}
+        with closing(registry.start()):
+            registry.allow(f"{registry.host}/shop")  # As `skopeo login HOST/shop` writes it.
+            assert publish(registry.client("shop/net:stable"), key, package)[0] == NOW
+            anyone = registry.client("shop/net:stable", credentials_file=None)
+            assert anyone.signed().claim().release.sequence == NOW
+            assert "registry-refused" in refusal(publish, anyone, key, package)
+
+
 def test_each_wrong_setting_is_named_and_no_password_is_shown(registry, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     wrong, empty = tmp_path / "wrong.json", tmp_path / "empty.json"
@@ -112,11 +127,14 @@ def test_each_wrong_setting_is_named_and_no_password_is_shown(registry, tmp_path
     empty.write_text("{}")
 
     def told(**keys):
-        with pytest.raises(publishing.Failure) as caught:
+        with pytest.raises(Failure) as caught:
             registry.client("net:stable", **keys).signed()
         return caught.value.findings[0].model_dump_json()
 
     assert "docker login" in told(credentials_file=None)
+    (tmp_path / ".docker").mkdir()
+    (tmp_path / ".docker/config.json").write_text('{"auths": ')
+    assert "config.json can't be read" in told(credentials_file=None)
     assert "refuses access to net" in told(credentials_file=wrong)
     assert "holds no login for" in told(credentials_file=empty)
     assert "pull.ca_file" in told(ca_file=None)

@@ -51,6 +51,7 @@ def take_snapshot(
 
 def repair_blobs(store: Store, origin: Origin) -> None:
     """Check an origin's blobs, and copy a damaged one in again if its file is still the same."""
+    origin = origin.model_copy(update={"package": None})  # A build needs no packaged engine.
     if store.blobs.intact(origin.blobs):
         return
     spec = origin.spec

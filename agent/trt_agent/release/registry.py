@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from http import HTTPStatus
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urljoin
 
@@ -188,11 +188,15 @@ class Registry:
             kind, client.session, access.plain_http, _certificates(access.ca_file)
         )
         if access.credentials_file:
-            login.set_basic_auth(*_read_credentials(access.credentials_file, self._channel.host))
+            login.set_basic_auth(*_read_credentials(access.credentials_file, self._channel))
         else:
-            login.load_configs(
-                client.get_container(f"{self._channel.host}/{self._channel.repository}")
-            )
+            container = client.get_container(f"{self._channel.host}/{self._channel.repository}")
+            try:
+                login.load_configs(container)
+            except (OSError, ValueError) as problem:
+                message = f"~/.docker/config.json can't be read: {problem}."
+                fix = "Correct it, or name another file in `pull.credentials_file`."
+                raise Failure(error("bad-spec", message, fix)) from None
         try:
             self._authorization, has_answer = login.authenticate_request(challenge, {})
         except AttributeError:  # That is how ORAS says that it has no password, or no realm.
@@ -260,12 +264,17 @@ def _certificates(ca_file: Path | None) -> str | bool:
     return str(ca_file)
 
 
-def _read_credentials(path: Path, host: str) -> tuple[str, str]:
-    """Return the user and the password for `host`, from a file like Docker's config.json."""
+def _read_credentials(path: Path, channel: Channel) -> tuple[str, str]:
+    """Return the user and the password, from a file like Docker's config.json.
+
+    A login may be for a repository, a namespace or the whole host. The narrowest one is used.
+    """
+    host, place = channel.host, PurePosixPath(channel.host, channel.repository)
+    names = [*map(str, (place, *place.parents)), f"https://{host}"]
     fix = f"Write it with `skopeo login --authfile FILE {host}`."
     try:
         logins = json.loads(path.read_bytes())["auths"]
-        login = logins.get(host) or logins[f"https://{host}"]
+        login = next((logins[name] for name in names if name in logins), {})
         user, _, password = base64.b64decode(login["auth"]).decode().partition(":")
     except OSError as problem:
         message = f"{path} can't be read: {problem.strerror}."

@@ -71,7 +71,7 @@ class Builder:
                 raise packaged_engine.refusal(self._notes)
             self._update(action="imported" if imports else "verified" if engine else "built")
             if not imports:
-                repair_blobs(context.store, self._origin.model_copy(update={"package": None}))
+                repair_blobs(context.store, self._origin)
             units = self._model.entry.stop_units
             stopped_units.enter_context(context.units.stopped(units, self._cancel))
             with (
