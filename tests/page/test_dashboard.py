@@ -1,13 +1,15 @@
 """The daemon's page, in Chromium, against a real daemon on ONNX Runtime."""
 
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
-from tests.daemon.daemon import Daemon
+from tests.daemon.daemon import Daemon, until
 from tests.page.browsing import MARKUP, assert_fits, assert_no_markup, card
 from tests.support import models
+from trt_agent.spec.sizes import format_size
+from trt_agent_client import Model
 
 SHAPES = {MARKUP: "1x256,1x256,2x256"}
 
@@ -81,6 +83,27 @@ def test_the_token_is_asked_for_once(page, daemon, expect):
     other = page.context.new_page()
     other.goto(daemon.url)
     expect(other.get_by_role("navigation", name="Models")).to_contain_text("net")
+
+
+def test_it_shows_calls_errors_and_memory_and_an_error_stays_text(page, daemon, expect):
+    daemon.reload(models={"net": {"rollback_if": {"p99": "40ms"}}})
+    active = daemon.model()["active"]
+    with Model("net", len, state_dir=daemon.state) as model:
+        for number in range(8):
+            with suppress(ValueError), model.use():
+                if number < 2:
+                    raise ValueError(MARKUP)
+        until(lambda: daemon.metric("application_calls_total") == 8)
+        visit(page, daemon)
+
+        application = card(page, "Application")
+        expect(application.locator("td")).to_contain_text([active["id"], "1", "8", "2 (25%)"])
+        expect(application).to_contain_text(MARKUP)
+        expect(application).to_contain_text("a p99 over 40 ms")
+        needed = format_size(active["memory_bytes"])
+        expect(page.locator("#device")).to_contain_text(f"All engines{needed} of ")
+        assert_no_markup(page)
+        assert_fits(page)
 
 
 def test_rebuild_follow_and_roll_back_by_keyboard(page, daemon, expect):
