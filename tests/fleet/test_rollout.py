@@ -27,12 +27,12 @@ def after(host, verb, action):
     host["trt_agent_command"] = ["sh", "-c", script, "sh", *host["trt_agent_command"]]
 
 
-def test_five_take_a_model_and_stay_on_it_when_the_next_fails_on_the_third(fleet):
-    names = ["a", "b", "c", "d", "e"]
+@pytest.mark.parametrize("names", ["bce", pytest.param("abcde", marks=pytest.mark.slow)])
+def test_devices_take_a_model_and_stay_on_it_when_the_next_fails_on_the_middle_one(fleet, names):
     for name in names:
         fleet.add(name)
 
-    first = fleet.roll_out("old", "-vvv", waves=[1, 4])
+    first = fleet.roll_out("old", "-vvv", waves=[1, len(names) - 1])
     assert first.status == 0
     assert built_from(fleet, "old") == first.changed == set(names)
     assert not any(daemon.token in first.output for daemon in fleet.daemons.values())
@@ -49,7 +49,7 @@ def test_five_take_a_model_and_stay_on_it_when_the_next_fails_on_the_third(fleet
         assert daemon.metric("rollbacks_total", reason="request") == (name in "ab")
         # Held, or a restart would build the model that was withdrawn.
         assert daemon.model()["held"] == (name in "abc")
-    assert (second.changed, second.failed) == ({"a", "b", "c"}, {"c"})
+    assert (second.changed, second.failed) == (set(names) & {"a", "b", "c"}, {"c"})
 
     # A model that the device already has changes nothing, and leaves no hold.
     again = fleet.roll_out("old", "--limit", "e")
