@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from trt_agent.device.memory_file import create_memory_file
 from trt_agent.findings import Failure, error
 from trt_agent.spec.config import Delivery
 
@@ -46,7 +47,7 @@ def _run(
 ) -> list[str] | None:
     """Run the probe once. Return the evidence if it fails."""
     deadline = time.monotonic() + max(delivery.probe_for, _MIN_RUN_SECONDS)
-    with os.fdopen(os.memfd_create("probe"), "w+b") as output:  # The disk may be full.
+    with os.fdopen(create_memory_file("probe"), "w+b") as output:  # The disk may be full.
         try:
             process = subprocess.Popen(
                 delivery.probe,

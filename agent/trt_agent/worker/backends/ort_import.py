@@ -25,6 +25,7 @@ from pathlib import Path
 from types import ModuleType
 
 from trt_agent.device.cpus import CpuCores, read_cpu_cores
+from trt_agent.device.memory_file import create_memory_file
 from trt_agent.findings import Failure, Finding, error
 
 _EXTENSION = "onnxruntime.capi.onnxruntime_pybind11_state"
@@ -67,7 +68,7 @@ def _find_extension() -> Path:
 
 def _patched_copy(library: Path) -> str:
     """Return the path of the copy. Both files in memory stay open until the worker exits."""
-    core_list, copy = os.memfd_create("present-cores"), os.memfd_create(library.name)
+    core_list, copy = create_memory_file("present-cores"), create_memory_file(library.name)
     os.write(core_list, b"0\n")
     with library.open("rb") as source, open(copy, "wb", closefd=False) as target:
         shutil.copyfileobj(source, target)
