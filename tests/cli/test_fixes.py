@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,10 @@ COMMANDS = typer.main.get_command(make_app()).commands
 FLAG = re.compile(r"(?<![\w-])--[A-Za-z][\w-]*")
 REGEX_ESCAPE = re.compile(r"\\[bdsSw]")
 FIX_ARGUMENT = {"error": 2, "warning": 2, "info": 2, "refusal": 2, "not_writable": 2}
+OWN_CODE = {
+    "trtexec": list(PACKAGE.glob("spec/trtexec/*.py")),
+    "publish": [PACKAGE / "release/publishing.py"],
+}
 
 
 def accepted_by(command):
@@ -86,10 +91,14 @@ def sanitizer_fixes():
     return [("sanitizer", engine.sanitizer_advice(fault.tool)) for fault in faults]
 
 
+@cache
 def fixes_below_the_cli():
-    skipped = ("cli/", "spec/trtexec/", "spec/advice.py", "logs/rules/")
+    skipped = ("cli/", "spec/advice.py", "logs/rules/")
+    own = {path for paths in OWN_CODE.values() for path in paths}
     paths = [
-        p for p in PACKAGE.rglob("*.py") if not str(p.relative_to(PACKAGE)).startswith(skipped)
+        path
+        for path in PACKAGE.rglob("*.py")
+        if path not in own and not str(path.relative_to(PACKAGE)).startswith(skipped)
     ]
     rules = [(rule.name, each.fix) for rule in RULES for each in (rule, *rule.variants)]
     whole = sanitizer_fixes()
@@ -99,7 +108,7 @@ def fixes_below_the_cli():
 
 
 def fixes_of(command):
-    """Return the fixes in the command's own code: its module, and for trtexec its translation."""
+    """Return the fixes in the command's own code: its module, and what only it uses."""
     module = Path(*COMMANDS[command].callback.__module__.split(".")[1:]).with_suffix(".py")
     calls = ast.walk(ast.parse((PACKAGE / module).read_text()))
     found = [
@@ -111,16 +120,11 @@ def fixes_of(command):
         if isinstance(inner, ast.Call) and getattr(inner.func, "id", "") in FIX_ARGUMENT
         for text in sentences(inner)
     ]
-    return found + (
-        sentences_in(*PACKAGE.glob("spec/trtexec/*.py")) if command == "trtexec" else []
-    )
-
-
-SHARED_FIXES = fixes_below_the_cli()
+    return found + sentences_in(*OWN_CODE.get(command, ()))
 
 
 def test_the_search_finds_fixes_and_wrong_flags():
-    assert sum("`" in fix for _, fix in SHARED_FIXES) > 100
+    assert sum("`" in fix for _, fix in fixes_below_the_cli()) > 100
     assert wrong_flags("Use --accept, `--shape` or `trt-agent verify --fp16`.", "trtexec") == {
         "--accept",
         "--shape",
@@ -130,7 +134,7 @@ def test_the_search_finds_fixes_and_wrong_flags():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_fix_names_a_flag_that_the_command_does_not_accept(command):
-    fixes = [*SHARED_FIXES, *fixes_of(command)]
+    fixes = [*fixes_below_the_cli(), *fixes_of(command)]
     assert [(*each, wrong) for each in fixes if (wrong := wrong_flags(each[1], command))] == []
 
 

@@ -52,7 +52,7 @@ def test_sigkill_at_any_moment_leaves_a_whole_engine(stocked, models, kills):
         thread.join()
         found = stocked.plan.read_bytes()
         changes, before = changes + (found != before), found
-        assert [path.name for path in stocked.plan.parent.iterdir()] == ["net.plan"]
+        assert {path.name for path in stocked.plan.parent.iterdir()} == {"net.plan", "net.json"}
 
         restarted = time.time()
         model = stocked.start().model()
@@ -60,6 +60,10 @@ def test_sigkill_at_any_moment_leaves_a_whole_engine(stocked, models, kills):
         for build in stocked.get("models/net/builds")["builds"]:
             assert build["state"] != "running" or build["started_at"] > restarted
 
+    # A build that was cut off waits for its back-off, and could stop the camera at any time.
+    for build in stocked.get("models/net/builds")["builds"]:
+        if build["state"] == "queued":
+            stocked.http.delete(f"/v1/builds/{build['id']}")
     assert stocked.deploy(models[1])["state"] == "succeeded"
     assert sha256(stocked.plan.read_bytes()) == stocked.healthy()["active"]["sha256"]
     assert stocked.systemctl[-1:] in ([], ["start camera.service"])

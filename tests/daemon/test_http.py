@@ -87,7 +87,7 @@ def test_an_upload_is_held_to_its_hash(idle):
 def test_a_spec_names_nothing_local_and_nothing_huge(idle, keys, status, code):
     answer = idle.http.put("/v1/models/net", json={"onnx": BLOB} | keys)
     assert (answer.status_code, codes(answer.json())) == (status, [code])
-    assert idle.get("models") == {"models": []}
+    assert idle.get("models")["models"] == []
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,8 @@ def test_tls(daemon):
     trust = ssl.create_default_context(cafile=certificate)
     daemon.http = httpx.Client(base_url=daemon.url, verify=trust, trust_env=False)
     daemon.configure(tls={"cert_file": "cert.pem", "key_file": "key.pem"}).start()
-    assert daemon.cli_json("status", "--ca-file", certificate) == (0, {"models": []})
+    status, answer = daemon.cli_json("status", "--ca-file", certificate)
+    assert (status, answer["models"]) == (0, [])
     assert "--ca-file" in daemon.cli("status").stderr
 
 
