@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.daemon.daemon import Daemon, save_model
+from tests.support.shared import made_once
 
 
 @pytest.fixture
@@ -33,13 +34,17 @@ class Stock:
 @pytest.fixture(scope="session")
 def stock(tmp_path_factory, models):
     """A state folder in which `net` was deployed twice: from models[0], then from models[1]."""
-    with closing(Daemon(tmp_path_factory.mktemp("stock")).start()) as daemon:
-        for data in models[:2]:
-            build = daemon.deploy(data)
-            assert build["state"] == "succeeded", build["findings"]
-        model = daemon.model()
-        daemon.stop()
-    return Stock(daemon.state, model["previous"], model["active"])
+
+    def deploy_twice(folder):
+        with closing(Daemon(folder).start()) as daemon:
+            for data in models[:2]:
+                build = daemon.deploy(data)
+                assert build["state"] == "succeeded", build["findings"]
+            model = daemon.model()
+            daemon.stop()
+        return daemon.state, model["previous"], model["active"]
+
+    return Stock(*made_once(tmp_path_factory, deploy_twice))
 
 
 class Stocked(Daemon):
