@@ -15,9 +15,15 @@ from trt_agent.findings import Frozen
 from trt_agent.hashing import file_hash
 from trt_agent.report import EngineFile, Platform, Source
 from trt_agent.spec.model import BuildSpec, GateSpec, ModelSpec
+from trt_agent.spec.sample_files import select_calibration, select_samples, zoo_files
 
 _INPUTS_VERSION = 3
 """The version of the generated inputs. Raise it to make builds compute references again."""
+
+_CALIBRATION_VERSION = 1
+"""Raise it when a kept calibration no longer fits how Q/DQ nodes are placed."""
+_SETS_INPUTS = ("preprocess", "value")
+_SHORT_HASH = 12
 
 JOB_SETTINGS = ("host_budget", "timeout")
 
@@ -58,6 +64,30 @@ def build_part(spec: BuildSpec, source: Source, build_files: Sequence[str] = ())
 def build_files(spec: ModelSpec) -> list[Path]:
     """Return the files, other than the model, that shape the engine."""
     return [*spec.plugins, *filter(None, [spec.calibration_cache])]
+
+
+def calibration_candidates(spec: ModelSpec) -> tuple[Path, ...]:
+    """Return the samples that INT8 scales would come from. Raises Failure if there are none."""
+    return select_calibration(spec.calibrate).used or select_samples(spec.samples).used
+
+
+def sample_hash(sample: Path) -> str:
+    """Return a short hash of one sample's content."""
+    whole = _digest([*map(file_hash, zoo_files(sample))]) if sample.is_dir() else file_hash(sample)
+    return whole[:_SHORT_HASH]
+
+
+def scales_hash(spec: ModelSpec) -> str:
+    """Hash what sets the INT8 scales. It counts as one more of the `build_files`."""
+    return _digest(_settings(spec, _SETS_INPUTS), [*map(sample_hash, calibration_candidates(spec))])
+
+
+def calibration_key(spec: ModelSpec, source: Source, samples: Sequence[str]) -> str:
+    """Hash all that the result of a calibration depends on. The platform is no part of it."""
+    names = (*_SETS_INPUTS, "shapes", "input_types", "fp32_layers", "task", "min_agreement")
+    return _digest(
+        _CALIBRATION_VERSION, _settings(spec, names), [source.sha256, source.weights], samples
+    )
 
 
 def sample_files(spec: ModelSpec) -> list[Path]:
@@ -109,9 +139,11 @@ def hash_source(onnx: Path, weight_files: Iterable[str], metadata: dict[str, str
     return Source(sha256=file_hash(onnx), weights=weights, metadata=metadata)
 
 
-def engine_key(spec: ModelSpec, source: Source, platform: Platform) -> str:
+def engine_key(
+    spec: ModelSpec, source: Source, platform: Platform, *, calibrates: bool = False
+) -> str:
     """Hash the build part of a spec together with the platform that builds it."""
-    files = [file_hash(path) for path in build_files(spec)]
+    files = [*map(file_hash, build_files(spec)), *([scales_hash(spec)] if calibrates else [])]
     return _digest(*_build_inputs(spec, source, files), platform.identity)
 
 

@@ -90,7 +90,9 @@ def _check_folder(path: Path, spec: ModelSpec) -> Path:
     if not folder.is_dir():
         raise not_writable(path, "it is not a folder", "Give the name of a new folder.")
     check_target(folder / RECORD)
-    inputs = filter(None, (spec.onnx, spec.reference, spec.calibration_cache, *spec.samples))
+    inputs = filter(
+        None, (spec.onnx, spec.reference, spec.calibration_cache, *spec.samples, *spec.calibrate)
+    )
     if any(folder in (real := Path(os.path.realpath(each)), real.parent) for each in inputs):
         raise not_writable(path, "it holds one of the inputs", "Give the name of a new folder.")
     if any(folder.glob("[!.]*")) and not read_record(folder):

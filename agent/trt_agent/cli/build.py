@@ -76,7 +76,9 @@ def build(
     )
 
 
-@flags.with_model_flags(without=("precision", "fp16", "int8", "workspace", "shapes", "allow"))
+@flags.with_model_flags(
+    without=("precision", "fp16", "int8", "workspace", "shapes", "calibrate", "allow")
+)
 def verify(
     engine: Annotated[Path, typer.Argument(metavar="ENGINE", show_default=False)],
     onnx: Annotated[
@@ -116,11 +118,9 @@ def run_build(
 ) -> NoReturn:
     """Build, print the report and exit. With no `output`, the engine is not kept."""
     with reporting_failures(as_json), page:
-        target = output and check_target(
-            output, spec.onnx, spec.reference, *spec.samples, *spec.plugins
-        )
+        inputs = (spec.onnx, spec.reference, *spec.samples, *spec.calibrate, *spec.plugins)
+        target = output and check_target(output, *inputs)
         cache = Cache(spec.onnx, timing_cache and check_target(timing_cache, spec.onnx, output))
-        inputs = (spec.onnx, spec.reference, *spec.samples, *spec.plugins)
         graph = save_onnx and check_target(save_onnx, output, *inputs)
     log = JobLog()
     try:

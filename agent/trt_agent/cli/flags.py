@@ -25,7 +25,9 @@ def _repeatable_option(flag: str, metavar: str, text: str) -> Any:
 Backend = Annotated[
     str, _option("NAME", "auto (the default), tensorrt, tensorrt-rtx or onnxruntime.")
 ]
-Precision = Annotated[str | None, _option("NAME", "fp32 (the default), fp16 or int8.")]
+Precision = Annotated[
+    str | None, _option("NAME", "fp32 (the default), fp16, int8, or auto for the fastest.")
+]
 Fp16 = Annotated[bool, typer.Option("--fp16", help="The same as --precision fp16.")]
 Int8 = Annotated[bool, typer.Option("--int8", help="The same as --precision int8.")]
 Workspace = Annotated[str | None, _option("SIZE", "The builder's workspace, such as 512MiB.")]
@@ -48,6 +50,10 @@ Multiples = Annotated[
 Samples = Annotated[
     list[str] | None,
     _repeatable_option("--sample", "PATH", "An image, .wav, .npy, .npz or a folder of them."),
+]
+Calibrate = Annotated[
+    list[str] | None,
+    _repeatable_option("--calibrate", "PATH", "Inputs for INT8 calibration. Default: the samples."),
 ]
 Task = Annotated[
     str | None, _option("NAME", "classify, detect, segment, embed or tensor. Default: inferred.")
@@ -89,7 +95,7 @@ Format = Annotated[
 EngineFormat = Literal["plan", "ultralytics"]
 
 _FLAGS = {"shapes": "--shape", "samples": "--sample"}
-_LIST_KEYS = ("accept", "allow", "samples", "plugins", "fp32_layers")
+_LIST_KEYS = ("accept", "allow", "samples", "calibrate", "plugins", "fp32_layers")
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,7 @@ class ModelFlags:
     shapes: Shapes = None
     multiple_of: Multiples = None
     samples: Samples = None
+    calibrate: Calibrate = None
     task: Task = None
     min_agreement: MinAgreement = None
     reference: Reference = None

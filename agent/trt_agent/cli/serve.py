@@ -51,6 +51,7 @@ def _missing_files(config: Config) -> list[Finding]:
             entry.reference,
             entry.calibration_cache,
             *entry.samples,
+            *entry.calibrate,
             *entry.plugins,
             *((entry.pull.ca_file, entry.pull.credentials_file) if entry.pull else ()),
         )

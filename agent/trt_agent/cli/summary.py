@@ -1,13 +1,13 @@
 """Prints a report in the terminal."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from trt_agent.cli.output import print_findings, stdout
 from trt_agent.printable import printable
-from trt_agent.report import Accuracy, Report, Tensor
+from trt_agent.report import Accuracy, Attempt, Report, Tensor
 from trt_agent.spec.shapes import Profile, format_shape, format_shapes
 from trt_agent.spec.sizes import format_size
 
@@ -15,6 +15,7 @@ _STYLES = {
     "verified": "bold green",
     "unverified": "bold yellow",
     "passed": "green",
+    "kept": "bold green",
     "skipped": "yellow",
     "failed": "bold red",
 }
@@ -26,6 +27,9 @@ def print_report(report: Report) -> None:
     took = f" in {report.seconds:.1f} s" if report.seconds is not None else ""
     stdout.print(Text.assemble((report.status.capitalize(), _STYLES[report.status]), took))
     print_facts(_facts(report))
+    if len(candidates := [each for each in report.attempts if each.outcome]) > 1:
+        stdout.print()
+        stdout.print(_candidate_table(candidates))
     if any(check.result != "skipped" for check in report.checks) or report.engine:
         stdout.print()
         table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
@@ -78,16 +82,41 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
             "latency",
             f"{times} at {format_shapes(latency.shapes or {})}, {_METHODS[latency.method]}",
         )
-    for number, attempt in enumerate(report.attempts if len(report.attempts) > 1 else (), 1):
+    varies = len({_precision(attempt) for attempt in report.attempts}) > 1
+    has_retries = len(report.attempts) > max(1, sum(bool(each.outcome) for each in report.attempts))
+    for number, attempt in enumerate(report.attempts if has_retries else (), 1):
         size, level = attempt.workspace.applied_bytes, attempt.optimization_level
         settings = [
+            *([_precision(attempt)] if varies else []),
             *([f"workspace {format_size(size)}"] if size else []),
             *([f"level {level}"] if level is not None else []),
             *attempt.repairs,
         ]
-        last = number == len(report.attempts)
-        faults = [f.code for f in attempt.findings if f.severity == "error" or not last]
+        is_final = attempt.outcome or number == len(report.attempts)
+        faults = [f.code for f in attempt.findings if f.severity == "error" or not is_final]
         yield f"attempt {number}", f"{', '.join(settings) or 'as asked'}: {(faults or ['good'])[0]}"
+
+
+def _candidate_table(candidates: Sequence[Attempt]) -> Table:
+    figures = (Column(name, justify="right") for name in ("Latency", "Memory", "Size", "Agreement"))
+    table = Table(
+        "Precision", *figures, "Result", box=None, header_style="dim", padding=(0, 0, 0, 2)
+    )
+    for each in candidates:
+        table.add_row(
+            _precision(each),
+            f"{each.latency_seconds * 1e3:.3g} ms" if each.latency_seconds else "-",
+            format_size(each.memory_bytes) if each.memory_bytes else "-",
+            format_size(each.engine_bytes) if each.engine_bytes else "-",
+            "-" if each.agreement is None else f"{each.agreement:.3f}",
+            Text(each.outcome or "", _STYLES.get(each.outcome or "", "")),
+        )
+    return table
+
+
+def _precision(attempt: Attempt) -> str:
+    share = attempt.int8_share
+    return f"{attempt.precision}{'' if share is None else f' ({share:.0%})'}"
 
 
 def _agreement(accuracy: Accuracy) -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ from trt_agent.findings import Failure, Finding, error, errors, warning
 from trt_agent.pipeline import Job, Known, strategies
 from trt_agent.pipeline.attempts import AttemptResult, run_attempt
 from trt_agent.pipeline.builder import BuilderResult
+from trt_agent.pipeline.calibrator import Calibrator
 from trt_agent.pipeline.gate import Gate, References
 from trt_agent.pipeline.gate.test_cases import choose_cases
 from trt_agent.pipeline.job_result import explain
@@ -54,7 +55,7 @@ def bisect(spec: ModelSpec, job: Job, options: BisectOptions) -> Bisection:
         raise Failure(*errors(prepared.findings))
     # A builder that works on the CPU shows its own faults without a GPU.
     prepared = replace(prepared, verify=options.verify and not prepared.machine.gpu_problem)
-    key = identity.reference_key(spec, prepared.header.source)
+    key = identity.reference_key(prepared.spec, prepared.header.source)
     gate = Gate(prepared.context, workers, References(prepared.context, workers, key, None))
     try:
         attempt, fault, builds = _find_fault(prepared, gate, options)
@@ -74,11 +75,12 @@ def _find_fault(
     """
     attempts, found = list[AttemptResult](), None
     prepared = replace(prepared, save_as=BUILT_MODEL)
+    calibrator = Calibrator(prepared, gate.workers)
     while config := strategies.next_config(prepared, attempts):
         if found and not rewrite_for_parser(prepared, attempts):
             break
         path = gate.workers.job.folder / f"whole-{len(attempts)}.plan"
-        attempts.append(attempt := run_attempt(prepared, config, gate, path))
+        attempts.append(attempt := run_attempt(prepared, config, gate, calibrator, path))
         outcome = "passes" if attempt.passed else attempt.cause.name
         options.on_trial(f"Build {len(attempts)}: the whole model: {outcome}")
         if attempt.ends_job:

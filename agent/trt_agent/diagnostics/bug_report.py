@@ -127,6 +127,7 @@ def _reproduction(trials: Trials, part: CutModel, built: BuilderResult) -> Repro
         built.rewritten.changes
         or "instance-norm-rewrite" in recipe.repairs
         or (typed and config.precision == "fp16")
+        or config.int8_layers
     )
     flags = {
         "TF32": spec.tf32,
@@ -155,7 +156,7 @@ def _reproduction(trials: Trials, part: CutModel, built: BuilderResult) -> Repro
         tiling_level=config.tiling_level,
         dla_core=config.dla_core,
         fp32_layers=tuple(name for name in kept if name in part.cut.operators),
-        calibration_cache=_CALIBRATION if spec.calibration_cache else None,
+        calibration_cache=_CALIBRATION if spec.calibration_cache and flags["INT8"] else None,
         plugins=tuple(map(os.fspath, spec.plugins)),
         profiles=part.cut.profiles,
         steps=tuple(steps),

@@ -100,7 +100,7 @@ class Trials:
 
     def config_for(self, part: CutModel) -> AttemptConfig:
         config = replace(self.attempt.config, profiles=part.cut.profiles)
-        has_scales = self.prepared.spec.calibration_cache or part.has_qdq
+        has_scales = self.prepared.spec.calibration_cache or part.has_qdq or config.int8_layers
         if config.precision == "int8" and not has_scales:
             # This is the precision that these layers had in the whole model.
             return replace(config, precision="fp32" if self.is_strongly_typed else "fp16")

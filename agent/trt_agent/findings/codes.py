@@ -186,7 +186,7 @@ AREAS: dict[str, tuple[Code, ...]] = {
         ),
         Code(
             "int8-calibration-missing",
-            "INT8 needs Q/DQ nodes or a calibration cache.",
+            "INT8 needs real inputs to calibrate on, Q/DQ nodes or a calibration cache.",
             Blame.INPUT,
             exit=Exit.BAD_INPUT,
         ),
@@ -361,6 +361,18 @@ AREAS: dict[str, tuple[Code, ...]] = {
         Code(
             "repaired",
             "A fault was found and repaired.",
+            Blame.NOBODY,
+            from_build=True,
+        ),
+        Code(
+            "calibrated",
+            "The model was calibrated for INT8. It names the layers that stay in FP16.",
+            Blame.NOBODY,
+            from_build=True,
+        ),
+        Code(
+            "precision-skipped",
+            "A precision was not tried, can't be built here, or was refused.",
             Blame.NOBODY,
             from_build=True,
         ),

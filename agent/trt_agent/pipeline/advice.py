@@ -23,7 +23,7 @@ def accept(spec: ModelSpec, code: str) -> str | None:
 
 
 def allow_fp32(spec: ModelSpec, precision: Precision) -> str | None:
-    return None if precision == "fp32" else allow(spec, "fp32")
+    return None if precision == "fp32" or spec.precision == "auto" else allow(spec, "fp32")
 
 
 def allow_streaming(spec: ModelSpec, machine: Machine) -> str | None:

@@ -1,16 +1,21 @@
-"""One attempt: a run of the builder, then the gate."""
+"""One attempt: calibration if it needs one, a run of the builder, then the gate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trt_agent import identity
-from trt_agent.findings import CODES, Code, Failure, Finding, Symptom, errors, symptoms_of
-from trt_agent.pipeline.attempt_config import AttemptConfig
+from trt_agent.findings import CODES, Code, Failure, Finding, Symptom, error, errors, symptoms_of
+from trt_agent.pipeline.attempt_config import AttemptConfig, awaits_calibration
 from trt_agent.pipeline.builder import BuilderResult, run_builder
+from trt_agent.pipeline.calibrator import Calibrator
 from trt_agent.pipeline.causes import attempt_findings
 from trt_agent.pipeline.gate import EngineUnderTest, Gate, GateResult
 from trt_agent.pipeline.job_result import apply_accept, explain
 from trt_agent.pipeline.prepare import Prepared
+from trt_agent.report import Calibration, Int8Layer, Recipe
+from trt_agent.runner.workers import Stopped
+
+_MAX_NAMES = 6
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,9 @@ class AttemptResult:
     """The findings that rule its engine out, the cause first. Empty if the attempt passed."""
     ends_job: bool = False
     """The job was stopped, or met a problem that no other attempt can avoid."""
+    calibration: Calibration | None = None
+    host_peak_bytes: int | None = None
+    """The most that a worker held while it ran the engine."""
 
     @property
     def passed(self) -> bool:
@@ -34,14 +42,20 @@ class AttemptResult:
         return CODES[self.faults[0].code]
 
 
-def run_attempt(prepared: Prepared, config: AttemptConfig, gate: Gate, path: Path) -> AttemptResult:
+def run_attempt(
+    prepared: Prepared, config: AttemptConfig, gate: Gate, calibrator: Calibrator, path: Path
+) -> AttemptResult:
     """Build an engine at `path` and test it. A failure is returned, never raised."""
-    workers, built = gate.workers, BuilderResult()
+    workers, built, calibration = gate.workers, BuilderResult(), None
     result, tested, ends_job = None, tuple[Finding, ...](), False
+    started = workers.timeline.seconds
     try:
         if config.reclaim_first:
             workers.reclaim(prepared.spec.onnx)
         with workers.within(config.budgets):
+            if awaits_calibration(prepared, config):
+                calibration = calibrator.calibrate(config.recipe.strictness)
+                config = replace(config, int8_layers=_int8_layers(calibration, config.recipe))
             built = run_builder(prepared, config, workers, path)
             if not built.engine:
                 # A builder's message for shapes that the model can't take is seldom clear.
@@ -55,10 +69,22 @@ def run_attempt(prepared: Prepared, config: AttemptConfig, gate: Gate, path: Pat
                     result = gate.run(engine)
                 tested = result.findings
     except (Failure, OSError) as problem:
-        tested, ends_job = explain(problem), True
+        # What stops a calibration leaves the other precisions open.
+        ends_job = isinstance(problem, Stopped) or not awaits_calibration(prepared, config)
+        tested = explain(problem)
     findings = attempt_findings(prepared, built, result, tested)
     faults = tested if ends_job else _faults(prepared, config, built, findings)
-    return AttemptResult(config, built, result, findings, faults, ends_job)
+    peak = workers.timeline.peak("verify", since=started)
+    return AttemptResult(config, built, result, findings, faults, ends_job, calibration, peak)
+
+
+def _int8_layers(calibration: Calibration, recipe: Recipe) -> dict[str, Int8Layer]:
+    layers = calibration.in_int8(recipe.int8_only)
+    if layers := {name: each for name, each in layers.items() if name not in recipe.fp32_nodes}:
+        return layers
+    message = "The model keeps its agreement only with no layer in INT8."
+    fix = "Calibrate on inputs like the samples, lower `min_agreement`, or set `precision: fp16`."
+    raise Failure(error("accuracy-loss", message, fix, calibration.fp16_layers[:_MAX_NAMES]))
 
 
 def _faults(

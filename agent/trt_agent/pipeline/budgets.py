@@ -11,7 +11,7 @@ from trt_agent.pipeline import advice
 from trt_agent.pipeline.workspace import first_workspace, power_of_two_below
 from trt_agent.protocol.model import Machine, ModelInfo
 from trt_agent.report import Budgets, Recipe
-from trt_agent.spec.model import ModelSpec, Precision
+from trt_agent.spec.model import ModelSpec, PrecisionChoice
 from trt_agent.spec.sizes import GiB, MiB, format_size
 
 LOWEST_FLOOR = 64 * MiB
@@ -22,10 +22,11 @@ _BUILDER_ITSELF = 768 * MiB  # the CUDA context and TensorRT's libraries, before
 _BUILDER_ON_HOST = 1280 * MiB  # as TACTIC_DRAM counts it: the kernel library is up to 1227 MiB
 _MIN_GPU_BUDGET = 128 * MiB
 _AFTER_FOLDING = 0.9  # folding can shrink the weights a little, so only a clear excess is refused
-_BYTES_PER_WEIGHT: dict[Precision, int] = {"fp32": 4, "fp16": 2, "int8": 1}
+_BYTES_PER_WEIGHT: dict[PrecisionChoice, int] = {"fp32": 4, "fp16": 2, "int8": 1, "auto": 1}
 
 
-def engine_weight_bytes(model: ModelInfo, precision: Precision) -> int:
+def engine_weight_bytes(model: ModelInfo, precision: PrecisionChoice) -> int:
+    """Return the size of an engine's weights. For `auto`, it is that of its smallest candidate."""
     narrowed = model.fp32_weight_bytes * _BYTES_PER_WEIGHT[precision] // 4
     return model.weight_bytes - model.fp32_weight_bytes + narrowed
 

@@ -31,6 +31,7 @@ class BuilderResult:
     """The most that a skipped tactic asked for."""
     gpu_use: GpuUse | None = None
     seconds: float | None = None
+    engine_bytes: int | None = None
     rewritten: Rewritten = field(default_factory=Rewritten)
     graph_files: tuple[Path, ...] = ()
     """The graph that was built and its weights, if they were to be saved."""
@@ -79,6 +80,7 @@ def run_builder(
         needed_workspace=run.log.needed_workspace_bytes,
         gpu_use=use,
         seconds=round(time.monotonic() - started, 3),
+        engine_bytes=path.stat().st_size if engine else None,
         rewritten=run.last(Rewritten) or Rewritten(),
         graph_files=tuple(sorted(saved.parent.iterdir())) if saved else (),
     )
@@ -101,7 +103,8 @@ def _request(prepared: Prepared, config: AttemptConfig, path: Path, folder: Path
         dla_core=config.dla_core,
         gpu_fallback=spec.gpu_fallback,
         plugins=spec.plugins,
-        calibration_cache=spec.calibration_cache,
+        calibration_cache=spec.calibration_cache if config.precision == "int8" else None,
+        int8_layers=config.int8_layers,
         timing_cache=path.with_name(TIMING_CACHE),
         gpu_budget=config.budgets.gpu_bytes,
         tactic_dram=config.budgets.tactic_dram_bytes,

@@ -12,6 +12,7 @@ from trt_agent.pipeline import strategies
 from trt_agent.pipeline.attempt_config import configure
 from trt_agent.pipeline.attempts import AttemptResult, run_attempt
 from trt_agent.pipeline.builder import TIMING_CACHE, run_builder
+from trt_agent.pipeline.calibrator import Calibrator
 from trt_agent.pipeline.causes import attempt_findings
 from trt_agent.pipeline.gate import Gate, References
 from trt_agent.pipeline.job_result import JobResult
@@ -56,8 +57,8 @@ def _build(prepared: Prepared, workers: Workers, known: Known) -> tuple[JobResul
         cache = known.timing_cache(prepared.machine.platform)
         if cache and os.access(cache, os.R_OK):
             shutil.copyfile(cache, workers.job.folder / TIMING_CACHE)
-        attempts = _run_attempts(prepared, gate)
-        result = summarise_build(prepared, attempts, strategies.choose(attempts))
+        calibrator = Calibrator(prepared, workers)
+        result = summarise_build(prepared, _run_attempts(prepared, gate, calibrator), calibrator)
         if result.engine:
             _refuse_changed_source(prepared)
     except (Failure, OSError) as problem:
@@ -65,29 +66,36 @@ def _build(prepared: Prepared, workers: Workers, known: Known) -> tuple[JobResul
     return result, gate
 
 
-def _run_attempts(prepared: Prepared, gate: Gate) -> list[AttemptResult]:
+def _run_attempts(prepared: Prepared, gate: Gate, calibrator: Calibrator) -> list[AttemptResult]:
     attempts: list[AttemptResult] = []
     paths: list[Path] = []
     while config := strategies.next_config(prepared, attempts):
         if config.is_search:
             count = len(config.recipe.fp32_nodes)
             gate.workers.log(f"Attempt {len(attempts) + 1} searches, with {count} nodes in FP32")
-        elif attempts:
+        elif attempts and attempts[-1].config.precision != config.precision:
+            gate.workers.log(f"Attempt {len(attempts) + 1} tries {config.precision}")
+        elif attempts and attempts[-1].faults:
             codes = ", ".join(found.code for found in attempts[-1].faults)
             gate.workers.log(f"Attempt {len(attempts)} met {codes}: trying again")
         for step in config.budgets.derivation[len(prepared.budgets.derivation) :]:
             gate.workers.log(step)
         paths.append(gate.workers.job.folder / f"engine-{len(attempts) + 1}.plan")
-        attempts.append(run_attempt(prepared, config, gate, paths[-1]))
-        # Disks are small, so only the best engine so far is kept.
-        best = strategies.choose(attempts)
-        for attempt, path in zip(attempts, paths, strict=True):
-            if attempt is not best or not attempt.passed:
-                path.unlink(missing_ok=True)
-        for attempt in attempts[:-1]:
-            for file in attempt.built.graph_files if attempt is not best else ():
-                file.unlink(missing_ok=True)
+        attempts.append(run_attempt(prepared, config, gate, calibrator, paths[-1]))
+        _delete_losers(attempts, paths)
     return attempts
+
+
+def _delete_losers(attempts: list[AttemptResult], engines: list[Path]) -> None:
+    """Disks are small, so only the files of the attempts that may still be chosen are kept."""
+    contenders = (strategies.choose(attempts), strategies.candidate_results(attempts)[-1])
+    for attempt, engine in zip(attempts, engines, strict=True):
+        may_win = any(attempt is each for each in contenders)
+        if not may_win or not attempt.passed:
+            engine.unlink(missing_ok=True)
+        if not may_win and attempt is not attempts[-1]:
+            for file in attempt.built.graph_files:
+                file.unlink(missing_ok=True)
 
 
 def _open_gate(prepared: Prepared, workers: Workers, known: Known) -> Gate:

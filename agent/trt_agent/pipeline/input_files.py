@@ -19,7 +19,7 @@ def check_files(spec: ModelSpec) -> Iterator[Finding]:
     # The worker that reads the model and the samples explains their other problems.
     if spec.onnx:
         yield from _check_folders("onnx-invalid", "model", spec.onnx)
-    for sample in spec.samples:
+    for sample in (*spec.samples, *spec.calibrate):
         yield from _check_folders("bad-sample", "sample", sample)
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from trt_agent.device import check_gpu_access, check_release, check_sm, read_board
 from trt_agent.device.memory import read_memory
 from trt_agent.findings import Failure, Finding, error, errors, warning
-from trt_agent.pipeline.advice import one_of
 from trt_agent.pipeline.budgets import engine_weight_bytes, starting_budgets
 from trt_agent.pipeline.workspace import device_memory
 from trt_agent.protocol.model import Machine, ModelFile, ModelInfo
@@ -112,7 +111,6 @@ def check_options(spec: ModelSpec, model: ModelInfo, machine: Machine) -> Iterat
     for option, wanted, offered in (
         ("tiling_level", spec.tiling_level, can.tiling),
         ("plugins", spec.plugins, can.plugins),
-        ("calibration_cache", spec.calibration_cache, can.calibration),
         ("strongly_typed", spec.strongly_typed, can.strong_typing or not can.workspace),
         ("allow: weight-streaming", streams, can.weight_streaming),
     ):
@@ -120,10 +118,6 @@ def check_options(spec: ModelSpec, model: ModelInfo, machine: Machine) -> Iterat
             message = f"{platform.backend} {platform.version} can't honour {option} in this build."
             fix = f"Remove `{option}`, or use a TensorRT that has it."
             yield error("unsupported-option", message, fix)
-    if spec.calibration_cache and spec.strongly_typed:
-        message = "A strongly typed network ignores a calibration cache, so it would not be INT8."
-        fix = "Remove `strongly_typed`, or use a model with Q/DQ nodes and no cache."
-        yield error("unsupported-option", message, fix)
     if spec.calibration_cache and streams:
         yield warning(
             "unsupported-option",
@@ -149,19 +143,6 @@ def check_options(spec: ModelSpec, model: ModelInfo, machine: Machine) -> Iterat
         yield error(
             "bad-spec", "The DLA can't run fp32.", "Set `precision: fp16` or `precision: int8`."
         )
-    if spec.calibration_cache and spec.precision != "int8":
-        message = f"calibration_cache is set, and the precision is {spec.precision}."
-        yield error("bad-spec", message, "Set `precision: int8`, or remove `calibration_cache`.")
-    if spec.precision == "int8" and not spec.calibration_cache and not model.is_quantised:
-        yield error(
-            "int8-calibration-missing",
-            "INT8 needs scales, and the model has no Q/DQ nodes.",
-            one_of(
-                "quantise the model",
-                "set `calibration_cache`" if can.calibration and not spec.strongly_typed else None,
-                "set `precision: fp16`",
-            ),
-        )
 
 
 def check_disk(spec: ModelSpec, model: ModelInfo, folder: Path) -> Iterator[Finding]:
@@ -177,7 +158,7 @@ def check_known_faults(
     if (
         platform.backend == "tensorrt"
         and f"{platform.version}.".startswith(f"{_INSTANCE_NORM_CRASHES_ON}.")
-        and spec.precision == "fp16"
+        and spec.precision in ("fp16", "auto")
         and "InstanceNormalization" in model.operators
         and any(r.min[:1] != r.max[:1] for profile in profiles for r in profile.values())
     ):

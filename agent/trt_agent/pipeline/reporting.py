@@ -8,12 +8,16 @@ from typing import get_args
 from trt_agent.device import read_board
 from trt_agent.findings import Finding, errors, ordered, warning
 from trt_agent.identity import describe_engine
+from trt_agent.pipeline import strategies
 from trt_agent.pipeline.attempts import AttemptResult
+from trt_agent.pipeline.calibrator import Calibrator
 from trt_agent.pipeline.gate import Gate
 from trt_agent.pipeline.gate.test_cases import choose_cases
 from trt_agent.pipeline.job_result import JobResult, apply_accept
 from trt_agent.pipeline.prepare import Prepared
+from trt_agent.pipeline.strategies.candidates import describe_candidates
 from trt_agent.pipeline.strategies.fp32_search import describe_search
+from trt_agent.pipeline.strategies.int8_mixes import describe_calibration
 from trt_agent.pipeline.strategies.repairs import describe_repairs
 from trt_agent.pipeline.strategies.rewrites import describe_rewrites
 from trt_agent.protocol.events import GpuUse
@@ -25,17 +29,19 @@ from trt_agent.spec.sizes import format_size
 
 
 def summarise_build(
-    prepared: Prepared, attempts: Sequence[AttemptResult], chosen: AttemptResult
+    prepared: Prepared, attempts: Sequence[AttemptResult], calibrator: Calibrator
 ) -> JobResult:
+    chosen, results = strategies.choose(attempts), strategies.candidate_results(attempts)
     built, recipe = chosen.built, _recipe_as_built(chosen)
     engine = built.engine.path if built.engine and chosen.passed else None
     effective = {"effective_bytes": built.workspace.effective_bytes}
     header = prepared.header.model_copy(
         update={
-            "attempts": tuple(_describe_attempt(each) for each in attempts),
+            "attempts": tuple(_describe_attempt(each, results, chosen) for each in attempts),
             "workspace": prepared.header.workspace.model_copy(update=effective),
             "precision": _built_precision(chosen),
             "recipe": recipe if engine else None,
+            "calibration": chosen.calibration or calibrator.latest,
         }
     )
     return JobResult(
@@ -47,6 +53,9 @@ def summarise_build(
             *describe_rewrites(built.rewritten.changes),
             *(describe_repairs(recipe) if engine else ()),
             *describe_search(attempts, chosen),
+            *calibrator.findings,
+            *describe_calibration(prepared, chosen),
+            *describe_candidates(prepared, results, chosen),
             *_reference_caveat(prepared, chosen),
         ),
         engine=engine,
@@ -117,8 +126,11 @@ def make_report(
     return result.header.model_copy(update=fields)
 
 
-def _describe_attempt(attempt: AttemptResult) -> Attempt:
-    gate = attempt.gate
+def _describe_attempt(
+    attempt: AttemptResult, results: Sequence[AttemptResult], chosen: AttemptResult
+) -> Attempt:
+    gate, layers = attempt.gate, attempt.config.int8_layers
+    on_gpu = max(map(_peak, gate.trial.gpu_use if gate else ()), default=None)
     return Attempt(
         repairs=_recipe_as_built(attempt).repairs,
         workspace=attempt.built.workspace,
@@ -128,7 +140,17 @@ def _describe_attempt(attempt: AttemptResult) -> Attempt:
         precision=_built_precision(attempt),
         agreement=gate.accuracy.agreement if gate and gate.accuracy else None,
         latency_seconds=gate.latency.p50_seconds if gate else None,
+        int8_share=sum(layer.share for layer in layers.values()) if layers else None,
+        engine_bytes=attempt.built.engine_bytes,
+        memory_bytes=attempt.host_peak_bytes if on_gpu is None else on_gpu,
+        outcome=_outcome(attempt, chosen) if any(attempt is each for each in results) else None,
     )
+
+
+def _outcome(result: AttemptResult, chosen: AttemptResult) -> str:
+    if result is chosen and result.passed:
+        return "kept"
+    return next((found.code for found in (*result.faults, *errors(result.findings))), "slower")
 
 
 def _recipe_as_built(attempt: AttemptResult) -> Recipe:

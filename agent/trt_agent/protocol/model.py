@@ -125,6 +125,10 @@ class ModelInfo(Frozen):
     def is_quantised(self) -> bool:
         return "DequantizeLinear" in self.operators
 
+    @property
+    def is_float(self) -> bool:
+        return not self.is_quantised and not self.quantises_activations
+
 
 class Capabilities(Frozen):
     """What a backend can do. Versions are no guide: TensorRT-RTX 1.4 is newer than TensorRT 10."""

@@ -7,7 +7,7 @@ from typing import Literal
 from trt_agent.findings import Frozen
 from trt_agent.protocol.cases import Case, Data, Place, ScoredCase
 from trt_agent.protocol.model import ModelFile, ModelInfo
-from trt_agent.report import Recipe
+from trt_agent.report import Int8Layer, Recipe
 from trt_agent.spec.model import BackendChoice, BackendName, Precision, Task, Tiling
 from trt_agent.spec.shapes import Profile
 
@@ -64,6 +64,8 @@ class BuildRequest(Request):
     gpu_fallback: bool = True
     plugins: tuple[Path, ...] = ()
     calibration_cache: Path | None = None
+    int8_layers: dict[str, Int8Layer] | None = None
+    """The layers to give Q/DQ nodes, by name. The others run in FP16."""
     timing_cache: Path | None = None
     """Read if it is there, and written after the build."""
     gpu_budget: int | None = None

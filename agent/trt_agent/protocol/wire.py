@@ -1,12 +1,12 @@
 """A message on a pipe: its type's name, a space, and its JSON, on one line."""
 
 from trt_agent.findings import Frozen
-from trt_agent.protocol import diagnostics, events, model, release, requests
+from trt_agent.protocol import calibration, diagnostics, events, model, release, requests
 from trt_agent.report import Interface
 
 _TYPES: dict[str, type[Frozen]] = {
     kind.__name__: kind
-    for module in (events, release, model, requests, diagnostics)
+    for module in (events, release, model, requests, calibration, diagnostics)
     for kind in (Interface, *vars(module).values())
     if isinstance(kind, type(Frozen)) and issubclass(kind, Frozen)
 }

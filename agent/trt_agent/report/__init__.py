@@ -10,6 +10,7 @@ from trt_agent.report.accuracy import (
     Picture,
     WorstSample,
 )
+from trt_agent.report.calibration import Calibration, Int8Layer, LayerKind, Residual
 from trt_agent.report.engine import (
     EngineFile,
     Interface,
@@ -39,12 +40,15 @@ __all__ = [
     "Attempt",
     "Box",
     "Budgets",
+    "Calibration",
     "Check",
     "CheckName",
     "EngineFile",
     "GateLimits",
+    "Int8Layer",
     "Interface",
     "Latency",
+    "LayerKind",
     "Memory",
     "MemorySample",
     "OutputError",
@@ -53,6 +57,7 @@ __all__ = [
     "Platform",
     "Recipe",
     "Report",
+    "Residual",
     "Rewrite",
     "ShapeResult",
     "ShapeSource",

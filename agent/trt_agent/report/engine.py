@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from trt_agent.findings import Frozen
-from trt_agent.spec.model import BackendName, Repair
+from trt_agent.report.calibration import LayerKind
+from trt_agent.spec.model import BackendName, Precision, Repair
 from trt_agent.spec.shapes import Profile
 
 Rewrite = Literal[
@@ -88,6 +89,12 @@ class Source(Frozen):
 class Recipe(Frozen):
     """What one attempt chose, beyond the spec. The one that worked is tried first next time."""
 
+    precision: Precision | None = None
+    """What `precision: auto` chose. None is the spec's own precision."""
+    int8_only: LayerKind | None = None
+    """The only kind of layer that a calibrated engine runs in INT8. None is both."""
+    strictness: int = 0
+    """The least `Calibration.strictness` that is needed."""
     workspace_bytes: int | None = None
     optimization_level: int | None = None
     repairs: tuple[Repair | Rewrite, ...] = ()

@@ -4,6 +4,7 @@ from typing import Literal
 
 from trt_agent.findings import Finding, Frozen
 from trt_agent.report.accuracy import Accuracy, GateLimits
+from trt_agent.report.calibration import Calibration
 from trt_agent.report.engine import (
     EngineFile,
     Interface,
@@ -49,6 +50,13 @@ class Attempt(Frozen):
     precision: Precision | None = None
     agreement: float | None = None
     latency_seconds: float | None = None
+    int8_share: float | None = None
+    """The part of the multiply-adds that calibration put in INT8."""
+    engine_bytes: int | None = None
+    memory_bytes: int | None = None
+    """The peak while the engine ran: on the GPU, or on the host with the CPU backend."""
+    outcome: str | None = None
+    """Only the best attempt at each precision or mix has one: kept, slower, or an error's code."""
 
 
 class ShapeResult(Frozen):
@@ -96,7 +104,15 @@ class Report(Frozen):
     """What gave the shapes that the spec left out. If the samples did, they shaped the engine."""
     accuracy: Accuracy | None = None
     limits: GateLimits = GateLimits()
+    calibration: Calibration | None = None
+    """The samples that it names were not used to judge any engine of this build."""
     created_at: float | None = None
     """Seconds since 1970, at the end of the job."""
     device: str | None = None
     """The machine's host name, and its board if that is known."""
+
+    @property
+    def kept_attempt(self) -> Attempt | None:
+        """The attempt that built the engine. In a report of release 0.1 it is the last."""
+        kept = (each for each in self.attempts if each.outcome == "kept")
+        return next(kept, self.attempts[-1] if self.attempts else None)

@@ -76,6 +76,11 @@ class Timeline:
     def samples(self) -> tuple[MemorySample, ...]:
         return tuple(self._samples)
 
+    def peak(self, phase: str, since: float) -> int | None:
+        """Return the most host memory that a worker of this phase has held since then."""
+        later = (each for each in self._samples if each.seconds >= since and each.phase == phase)
+        return max((each.host_bytes for each in later), default=None)
+
     def sample(self, pid: int, phase: str, gpu_bytes: int | None) -> MemorySample | None:
         """Record a process's memory now. Returns None once the process has ended."""
         host, system = anonymous_bytes(pid), read_memory()

@@ -24,11 +24,12 @@ _INPUT_AND_SHAPES = re.compile(r"(.+?)=([\w,]+)(?:,? +|$)", re.S)
 _MODEL_KEYS = frozenset(ModelSpec.model_fields)
 _RUN_KEYS = frozenset({"backend", "verify", "verbose"})
 _DAEMON_KEYS = frozenset({"stop_units", "delivery", "tensorrt_version", "reserve", "reclaim_unit"})
-_UPLOADED_KEYS = ("onnx", "reference", "samples")
+_UPLOADED_KEYS = ("onnx", "reference", "samples", "calibrate")
 _PER_INPUT_KEYS = ("shapes", "multiple_of", "value")
 # An engine that is already built can't be changed by these.
 _BUILDER_KEYS = frozenset(BuildSpec.model_fields) - {"precision", "gpu_budget", "dla_core"} | {
-    "calibration_cache"
+    "calibration_cache",
+    "calibrate",
 }
 _FLAGS = {
     "onnx": "--onnx",
@@ -40,6 +41,7 @@ _FLAGS = {
     "shapes": "--shape",
     "multiple_of": "--multiple-of",
     "samples": "--sample",
+    "calibrate": "--calibrate",
     "task": "--task",
     "min_agreement": "--min-agreement",
     "reference": "--reference",
@@ -60,6 +62,7 @@ _PLACEHOLDERS = {
     "value": ".INPUT=NUMBER",
     "reference": "=FLOAT.onnx",
     "samples": "=PATH",
+    "calibrate": "=PATH",
     "plugins": "=LIBRARY.so",
     "calibration_cache": "=FILE",
     "accept": "=CODE",

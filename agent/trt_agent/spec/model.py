@@ -13,6 +13,7 @@ from trt_agent.spec.validation import AnyCase, LocalPath, OneOrMany, Strict, sug
 BackendName = Literal["tensorrt", "tensorrt-rtx", "onnxruntime"]
 BackendChoice = Literal["auto", BackendName]
 Precision = Literal["fp32", "fp16", "int8"]
+PrecisionChoice = Literal[Precision, "auto"]
 Tiling = Literal["none", "fast", "moderate", "full"]
 Task = Literal["classify", "detect", "segment", "embed", "tensor"]
 IoType = Literal["fp32", "fp16", "int32", "int64", "uint8", "bool"]
@@ -72,7 +73,7 @@ class Tolerance(Strict):
 class BuildSpec(Strict):
     """The settings that affect the engine. Changing any of them needs a new build."""
 
-    precision: Annotated[Precision, AnyCase] = "fp32"
+    precision: Annotated[PrecisionChoice, AnyCase] = "fp32"
     workspace: Workspace | None = None
     shapes: Annotated[tuple[Profile, ...], OneOrMany, Field(max_length=64)] = ()
     optimization_level: int | None = Field(None, ge=0, le=5)
@@ -119,3 +120,11 @@ class ModelSpec(PortableSpec):
     samples: Annotated[tuple[LocalPath, ...], OneOrMany] = ()
     plugins: Annotated[tuple[LocalPath, ...], OneOrMany] = ()
     calibration_cache: LocalPath | None = None
+    calibrate: Annotated[tuple[LocalPath, ...], OneOrMany] = ()
+    """The inputs that set the INT8 scales. Without any, a part of the samples does."""
+
+    @property
+    def may_calibrate(self) -> bool:
+        """True if a float model is given Q/DQ nodes. The DLA takes none."""
+        takes_qdq = self.dla_core is None and not self.calibration_cache
+        return self.precision in ("int8", "auto") and takes_qdq

@@ -9,13 +9,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from trt_agent.findings import Failure, Finding, error, info, warning
+
+ItemT = TypeVar("ItemT")
 
 CHECKED_SAMPLES = 32
 """This many samples are held to the tolerances. The others count only towards the agreement."""
 MAX_SAMPLES = 256
 """The reference is computed on the CPU for every sample, which is slow."""
+MAX_CALIBRATION_SAMPLES = 1024
 IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 """As Pillow names them."""
 SUPPORTED = "JPEG, PNG, BMP, WebP or TIFF images, WAV files, or .npy or .npz arrays"
@@ -52,11 +56,11 @@ class SampleSelection:
             yield info(
                 "samples-left-out",
                 f"{len(self.used)} of the {self.found} samples are used, evenly spread by name.",
-                f"To choose them yourself, give at most {MAX_SAMPLES} in `samples`.",
+                f"To choose them yourself, give at most {len(self.used)} files.",
             )
 
 
-def select_samples(paths: Sequence[Path]) -> SampleSelection:
+def select_samples(paths: Sequence[Path], most: int = MAX_SAMPLES) -> SampleSelection:
     """Search the folders among `paths`, and take an even spread if there are too many samples."""
     found: list[Path] = []
     unsupported: list[Path] = []
@@ -68,15 +72,17 @@ def select_samples(paths: Sequence[Path]) -> SampleSelection:
             raise Failure(error("bad-sample", message, "Check its path and its mode.")) from None
         found += samples
         unsupported += others
-    used = _even_spread(found, MAX_SAMPLES)
-    return SampleSelection(
-        used, _even_spread(used, CHECKED_SAMPLES), len(found), tuple(unsupported)
-    )
+    used = even_spread(found, most)
+    return SampleSelection(used, even_spread(used, CHECKED_SAMPLES), len(found), tuple(unsupported))
 
 
-def _even_spread(paths: Sequence[Path], most: int) -> tuple[Path, ...]:
-    count = min(len(paths), most)
-    return tuple(paths[index * len(paths) // count] for index in range(count))
+def select_calibration(paths: Sequence[Path]) -> SampleSelection:
+    return select_samples(paths, MAX_CALIBRATION_SAMPLES)
+
+
+def even_spread(items: Sequence[ItemT], most: int) -> tuple[ItemT, ...]:
+    count = min(len(items), most)
+    return tuple(items[index * len(items) // count] for index in range(count))
 
 
 def is_audio(path: Path) -> bool:

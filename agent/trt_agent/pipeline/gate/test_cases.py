@@ -170,7 +170,7 @@ def _scored_samples(
             yield ScoredCase(case=case.model_copy(update={"sample": index}), samples=names)
             left -= len(names)
         elif case:
-            rows = _rows(sample, case)
+            rows = rows_of(sample, case)
             share = min(rows, max(1, left // (len(samples) - index)))
             starts = range(0, rows, batch)
             for start in starts[:: math.ceil(rows / share)]:
@@ -186,11 +186,11 @@ def _scored_samples(
 
 
 def _place(sample: SampleInfo, spaces: Sequence[ProfileShapes], usual: Case) -> Case | None:
-    placed = (_case_for_sample(sample, space) for space in spaces) if sample.shapes else [usual]
+    placed = (case_for_sample(sample, space) for space in spaces) if sample.shapes else [usual]
     return next(filter(None, placed), None)
 
 
-def _rows(sample: SampleInfo, case: Case) -> int:
+def rows_of(sample: SampleInfo, case: Case) -> int:
     return max(
         1, next((sample.shapes[name][0] for name in case.batched if name in sample.shapes), 1)
     )
@@ -251,7 +251,7 @@ def _sample_cases(model: ModelInfo, spaces: Sequence[ProfileShapes], usual: Case
                     "Widen `shapes`, or use a sample that is in range.",
                 )
             )
-        starts = range(0, _rows(sample, case), max(case.batch, 1))
+        starts = range(0, rows_of(sample, case), max(case.batch, 1))
         for row in starts[:: math.ceil(len(starts) * len(samples) / CHECKED_SAMPLES)]:
             yield case.model_copy(update={"sample": index, "row": row})
         # A batch of images is filled with the next ones, which then need no case of their own.
@@ -259,7 +259,7 @@ def _sample_cases(model: ModelInfo, spaces: Sequence[ProfileShapes], usual: Case
         index += len(run) if not any(each.shapes for each in run) else 1
 
 
-def _case_for_sample(sample: SampleInfo, space: ProfileShapes) -> Case | None:
+def case_for_sample(sample: SampleInfo, space: ProfileShapes) -> Case | None:
     """Return a case at the sample's own shape, or else at the opt batch, if the profile has it."""
     opt = space.at("opt")
     own = opt.model_copy(update={"shapes": opt.shapes | sample.shapes})

@@ -12,9 +12,17 @@ _DEFAULTS: dict[Precision, Tolerances] = {
 _QUANTISED_AGREEMENT = 0.95
 
 
+def lowest_precision(spec: ModelSpec, model: ModelInfo) -> Precision:
+    """Return the precision whose limits apply. Every candidate of `auto` takes the same test."""
+    if spec.precision != "auto":
+        return spec.precision
+    calibrates = spec.may_calibrate and model.is_float and (model.samples or spec.calibrate)
+    return "int8" if calibrates or spec.calibration_cache or model.is_quantised else "fp16"
+
+
 def tolerances_for(spec: ModelSpec, model: ModelInfo, backend: BackendName) -> Tolerances:
     """Return a model's tolerances. They depend on no attempt, so no attempt can loosen them."""
-    precision = spec.precision
+    precision = lowest_precision(spec, model)
     # TF32 has FP16's mantissa. And a model that is itself in FP16, or quantised, is no more
     # exact than that.
     uses_tf32 = spec.tf32 and backend != "onnxruntime"
@@ -28,6 +36,6 @@ def tolerances_for(spec: ModelSpec, model: ModelInfo, backend: BackendName) -> T
 
 def min_agreement_for(spec: ModelSpec, model: ModelInfo) -> float | None:
     """Return the least agreement that passes, or None if only the tolerances decide."""
-    is_quantised = spec.precision == "int8" or model.quantises_activations
+    is_quantised = lowest_precision(spec, model) == "int8" or model.quantises_activations
     default = _QUANTISED_AGREEMENT if is_quantised else None
     return default if spec.min_agreement is None else spec.min_agreement

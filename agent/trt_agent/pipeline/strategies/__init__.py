@@ -3,18 +3,21 @@
 A strategy looks at the prepared build and the attempts so far, of which the last has failed. It
 returns the recipe to try next, or None if it has nothing to offer. To add one, write it in a new
 file here and list it in `_STRATEGIES`.
+
+A strategy sees only the attempts at one precision. `candidates.py` chooses the precisions.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 
 from trt_agent.findings import CODES, Retry, own_bugs
-from trt_agent.pipeline.attempt_config import AttemptConfig, configure
+from trt_agent.pipeline.attempt_config import AttemptConfig, awaits_calibration, configure
 from trt_agent.pipeline.attempts import AttemptResult
 from trt_agent.pipeline.prepare import Prepared
-from trt_agent.pipeline.strategies.first_attempt import first_recipe
+from trt_agent.pipeline.strategies.candidates import candidate_of, choose_candidate, next_candidate
 from trt_agent.pipeline.strategies.fp32_search import best_try, search_fp32_nodes
+from trt_agent.pipeline.strategies.int8_mixes import return_layers_to_fp16
 from trt_agent.pipeline.strategies.memory_retries import last_resort, retry_for_memory
 from trt_agent.pipeline.strategies.repairs import is_tiled, repair_fault, replace_failed_repair
 from trt_agent.pipeline.strategies.rewrites import (
@@ -29,6 +32,7 @@ Strategy = Callable[[Prepared, Sequence[AttemptResult]], Recipe | None]
 MAX_ATTEMPTS = 8
 _STRATEGIES: tuple[Strategy, ...] = (
     rewrite_for_parser,
+    return_layers_to_fp16,
     repair_fault,
     rewrite_for_accuracy,
     retry_for_memory,
@@ -41,31 +45,57 @@ def next_config(prepared: Prepared, attempts: Sequence[AttemptResult]) -> Attemp
     """Return the configuration of the next attempt, or None if the build is over."""
     if attempts and _ends_build(attempts[-1]):
         return None
+    if attempts and (config := _retry(prepared, _by_candidate(attempts)[-1])):
+        return config
+    recipe = next_candidate(prepared, candidate_results(attempts))
+    return _configure(prepared, recipe, ()) if recipe else None
+
+
+def choose(attempts: Sequence[AttemptResult]) -> AttemptResult:
+    """Return the attempt whose engine is kept, or else the one that best explains the failure."""
+    if any(found.code == "cancelled" for found in attempts[-1].faults):
+        return attempts[-1]
+    return choose_candidate(candidate_results(attempts))
+
+
+def candidate_results(attempts: Sequence[AttemptResult]) -> list[AttemptResult]:
+    """Return the best attempt at each candidate."""
+    return [_best(each) for each in _by_candidate(attempts)]
+
+
+def _by_candidate(attempts: Sequence[AttemptResult]) -> list[list[AttemptResult]]:
+    groups = groupby(attempts, lambda each: candidate_of(each.config.recipe))
+    return [list(group) for _, group in groups]
+
+
+def _retry(prepared: Prepared, attempts: Sequence[AttemptResult]) -> AttemptConfig | None:
+    """Return the next attempt at the same candidate, or None if it has had its last."""
     attempts, tries = _split(attempts)
-    is_final = len(attempts) == MAX_ATTEMPTS - 1
-    recipe = _next_recipe(prepared, attempts, is_final) if attempts else first_recipe(prepared)
+    recipe = _next_recipe(prepared, attempts)
     # A few nodes in FP32 are better than all of them, or than no engine.
-    if attempts and (recipe is None or "fp32" in recipe.repairs):
+    if recipe is None or "fp32" in recipe.repairs:
         if searched := search_fp32_nodes(attempts[-1], tries):
             return replace(configure(prepared, searched), is_search=True)
         if best_try(attempts[-1], tries):
             return None
-    if recipe is None:
-        return None
+    return _configure(prepared, recipe, attempts) if recipe else None
+
+
+def _configure(
+    prepared: Prepared, recipe: Recipe, attempts: Sequence[AttemptResult]
+) -> AttemptConfig:
     faults = attempts[-1].faults if attempts else ()
     return replace(
         configure(prepared, recipe),
         reclaim_first=any(CODES[found.code].retry is Retry.AFTER_RECLAIM for found in faults),
         # Errors under a tiling level are reason enough to build again without it.
-        needs_clean_log=is_tiled(prepared.spec, recipe) and not is_final,
+        needs_clean_log=is_tiled(prepared.spec, recipe) and not _is_final(attempts),
     )
 
 
-def choose(attempts: Sequence[AttemptResult]) -> AttemptResult:
-    """Return the attempt whose engine is kept, or else the one that best explains the failure."""
+def _best(attempts: Sequence[AttemptResult]) -> AttemptResult:
     last, (attempts, tries) = attempts[-1], _split(attempts)
-    is_cancelled = any(found.code == "cancelled" for found in last.faults)
-    if not is_cancelled and (best := best_try(attempts[-1], tries)):
+    if best := best_try(attempts[-1], tries):
         return best
     if _ends_build(last) or (last := attempts[-1]).passed:
         return last
@@ -83,12 +113,16 @@ def _split(attempts: Sequence[AttemptResult]) -> tuple[list[AttemptResult], list
     return [each for each in attempts if not each.config.is_search], tries[::-1]
 
 
-def _next_recipe(
-    prepared: Prepared, attempts: Sequence[AttemptResult], is_final: bool
-) -> Recipe | None:
-    if attempts[-1].passed or len(attempts) >= MAX_ATTEMPTS:
+def _is_final(attempts: Sequence[AttemptResult]) -> bool:
+    """Return True if the attempt after these is the last at their candidate."""
+    return len(attempts) == MAX_ATTEMPTS - 1
+
+
+def _next_recipe(prepared: Prepared, attempts: Sequence[AttemptResult]) -> Recipe | None:
+    last = attempts[-1]
+    if last.passed or awaits_calibration(prepared, last.config) or len(attempts) >= MAX_ATTEMPTS:
         return None
-    strategies = (last_resort, *_STRATEGIES) if is_final else _STRATEGIES
+    strategies = (last_resort, *_STRATEGIES) if _is_final(attempts) else _STRATEGIES
     return next(filter(None, (strategy(prepared, attempts) for strategy in strategies)), None)
 
 

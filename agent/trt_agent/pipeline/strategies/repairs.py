@@ -68,7 +68,7 @@ def _repairs(prepared: Prepared, recipe: Recipe, failed: AttemptResult) -> Itera
                 yield with_repair(
                     recipe, "fp32-layers", fp32_nodes=tuple(dict.fromkeys(kept + nodes))
                 )
-    if (crashed or inaccurate) and is_reduced and "fp32" in spec.allow:
+    if (crashed or inaccurate) and is_reduced and "fp32" in spec.allow and not recipe.precision:
         plain = _without(recipe, "instance-norm-rewrite", "static-profiles", "fp32-layers")
         yield with_repair(plain, "fp32", fp32_nodes=())
     has_budget = spec.gpu_budget or not recipe.limits_lifted

@@ -49,7 +49,7 @@ def rewrite_for_builder(prepared: Prepared, attempts: Sequence[AttemptResult]) -
     last = attempts[-1]
     if last.built.engine or last.cause.name not in _REFUSALS:
         return None
-    if prepared.spec.precision == "int8":
+    if last.config.precision == "int8":
         return _first_untried(last, "constant-folding")
     return _first_untried(last, "dequantize", "constant-folding")
 

@@ -53,6 +53,16 @@ class Feeds:
         """Return the samples that the case's inputs come from."""
         return [sample.path for sample in self._taken(case)]
 
+    def noise(self, case: Case) -> list[str]:
+        """Return the inputs that are filled with random values, since no sample gives them."""
+        given = self._batch(case)[0] | self._filled(case)
+        return [
+            tensor.name
+            for tensor in self._data.model.inputs
+            if tensor.content in ("noise", "indices") and not tensor.is_shape
+            if tensor.name not in given
+        ]
+
     def varied(self, inputs: Arrays, case: Case | None = None) -> Arrays:
         """Return different inputs of the same shapes. Flags are kept, since they may have rules."""
         return inputs | {

@@ -9,6 +9,7 @@ from trt_agent.worker.graph.fp16_convert import convert_to_half
 from trt_agent.worker.graph.instance_norm import rewrite_instance_norms
 from trt_agent.worker.graph.load import load_model
 from trt_agent.worker.graph.model import OnnxModel, all_nodes
+from trt_agent.worker.graph.quantize.qdq import insert_qdq, prepare_for_qdq
 from trt_agent.worker.graph.rewrites import rewrite
 from trt_agent.worker.graph.rewrites.editor import Editor, original_name
 from trt_agent.worker.graph.rewrites.targets import Target
@@ -21,16 +22,22 @@ def prepare(
     """Return the model and the nodes to keep in FP32. If `typed`, FP16 is put into the graph."""
     model = load_model(request.model)
     editor = Editor(model, target, request.folder, request.profiles, request.precision)
-    report(rewrite(editor, request.recipe.repairs))
-    if request.precision == "int8" and not is_quantised(model):
+    rewritten, calibrated = rewrite(editor, request.recipe.repairs), request.int8_layers is not None
+    report(rewritten.model_copy(update={"has_int8": True}) if calibrated else rewritten)
+    to_half = typed and (request.precision == "fp16" or calibrated)
+    if calibrated:
+        prepare_for_qdq(editor, to_half=to_half)
+    elif request.precision == "int8" and not is_quantised(model):
         _require_calibration(request, typed)
     if keep := set(request.recipe.fp32_nodes):
         keep |= {node.name for node in model.graph.node if original_name(node.name) in keep}
     if "instance-norm-rewrite" in request.recipe.repairs:
         keep |= rewrite_instance_norms(model, request.recipe.instance_norm_as_primitives)
         keep |= {node.name for node in model.graph.node if node.name.rpartition("/")[0] in keep}
-    if typed and request.precision == "fp16":
+    if to_half:
         model = convert_to_half(model, request.folder, keep)
+    if request.int8_layers:
+        insert_qdq(Editor(model, target, request.folder), request.int8_layers)
     if request.save_onnx:
         save_model(model, request.save_onnx)
     return model, keep

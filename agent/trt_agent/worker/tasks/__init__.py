@@ -3,7 +3,7 @@
 import importlib
 
 from trt_agent.findings import Frozen
-from trt_agent.protocol import diagnostics, release, requests
+from trt_agent.protocol import calibration, diagnostics, release, requests
 from trt_agent.startup import importing
 from trt_agent.worker.channel import Channel
 
@@ -18,6 +18,8 @@ _TASKS: dict[type[Frozen], tuple[str, str]] = {
     requests.RangesRequest: ("diagnose", "measure_ranges"),
     requests.SizeRuleRequest: ("diagnose", "find_rule"),
     requests.WriteModelRequest: ("builtin", "write_model"),
+    calibration.ReadSamplesRequest: ("inspect", "read_samples"),
+    calibration.CalibrateRequest: ("calibrate", "calibrate"),
     diagnostics.ListNodesRequest: ("cut_model", "list_nodes"),
     diagnostics.CutRequest: ("cut_model", "cut_model"),
     diagnostics.ReplayRequest: ("replay", "replay"),

@@ -105,7 +105,7 @@ def _too_low(seen: Observations, worst: Agreement, limit: float) -> Finding:
         "quantise with a scale for each channel" if context.model.has_coarse_weights else None,
         "leave the last operators in float" if is_quantised else None,
         "calibrate on inputs like the samples"
-        if is_quantised or spec.precision == "int8"
+        if is_quantised or seen.engine.precision == "int8"
         else None,
         None if is_quantised else advice.allow_fp32(spec, seen.engine.precision),
         "set a lower `min_agreement` if the loss does no harm",

@@ -1,0 +1,41 @@
+"""Returns more layers to FP16 when the gate refuses a calibrated engine, and describes the mix."""
+
+from collections.abc import Iterator, Sequence
+
+from trt_agent.findings import Finding, info, warning
+from trt_agent.pipeline.attempts import AttemptResult
+from trt_agent.pipeline.prepare import Prepared
+from trt_agent.report import Recipe
+
+_MAX_STRICTNESS = 3
+_LITTLE = 0.5
+
+
+def return_layers_to_fp16(prepared: Prepared, attempts: Sequence[AttemptResult]) -> Recipe | None:
+    """The gate says only that the error is too large. The CPU chooses the layers, as before."""
+    last = attempts[-1]
+    if not last.calibration or not last.gate or last.cause.name != "accuracy-loss":
+        return None
+    has_inputs = prepared.int8 and prepared.int8.files
+    if not has_inputs or last.calibration.strictness >= _MAX_STRICTNESS:
+        return None
+    return last.config.recipe.model_copy(update={"strictness": last.calibration.strictness + 1})
+
+
+def describe_calibration(prepared: Prepared, attempt: AttemptResult) -> Iterator[Finding]:
+    if not (calibration := attempt.calibration) or not (layers := attempt.config.int8_layers):
+        return
+    count, spared = len(calibration.inputs), calibration.fp16_layers
+    share = sum(layer.share for layer in layers.values())
+    message = (
+        f"Calibrated on {count} file{'s' * (count != 1)}. INT8 runs {len(layers)} "
+        f"layer{'s' * (len(layers) != 1)}, with {share:.0%} of the multiply-adds."
+    )
+    if spared:
+        stay = "layer stays" if len(spared) == 1 else "layers stay"
+        message += f" To keep the agreement, {len(spared)} {stay} in FP16, the worst first."
+    if share < _LITTLE and prepared.spec.precision == "int8":
+        fix = "Set `precision: auto` to measure whether this is faster than FP16."
+        yield warning("calibrated", message, fix, spared)
+    else:
+        yield info("calibrated", message, evidence=spared)

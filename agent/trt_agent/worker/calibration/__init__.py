@@ -1,0 +1,1 @@
+"""INT8 calibration on the CPU: the range of each tensor, and the layers that must stay in FP16."""

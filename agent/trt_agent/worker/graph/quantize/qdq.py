@@ -1,0 +1,101 @@
+"""Inserts Q/DQ pairs in the form that every TensorRT from 8.6 takes.
+
+They are symmetric int8, with zero points of 0. Biases stay floats. So do the weights, which get a
+pair of their own with one scale for each output channel: the file's weights are never rewritten.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from trt_agent.findings import Failure, error
+from trt_agent.report import Int8Layer
+from trt_agent.worker.graph.model import replace_nodes
+from trt_agent.worker.graph.quantize.layers import fold_weights, output_axis
+from trt_agent.worker.graph.rewrites.editor import Array, Editor, original_name
+
+_PER_CHANNEL_OPSET = 13
+_FP16_OPSET = 19
+_LEVELS = 127
+# The reciprocal of a smaller scale would overflow.
+_SMALLEST_SCALE: dict[int, float] = {TensorProto.FLOAT: 2.0**-100, TensorProto.FLOAT16: 2.0**-15}
+
+
+def prepare_for_qdq(editor: Editor, *, to_half: bool) -> None:
+    """Do what must come before a conversion to FP16, which `to_half` announces."""
+    has_half = to_half or any(
+        tensor.data_type == TensorProto.FLOAT16 for tensor in editor.model.graph.initializer
+    )
+    if has_half and editor.target.max_opset >= _FP16_OPSET:
+        editor.raise_opset(_FP16_OPSET)
+    if not editor.raise_opset(_PER_CHANNEL_OPSET):
+        message = f"INT8 needs opset {_PER_CHANNEL_OPSET}, and opset {editor.opset} of this model "
+        fix = f"Export it with opset {_PER_CHANNEL_OPSET} or later, or set `precision: fp16`."
+        raise Failure(error("unsupported-option", f"{message}can't be converted to it.", fix))
+    fold_weights(editor)
+
+
+def insert_qdq(editor: Editor, layers: Mapping[str, Int8Layer]) -> None:
+    """Quantise the inputs of these layers. A tensor gets one pair, which its readers share."""
+    pairs = _Pairs(editor)
+    residuals = {each.residual.node: each.residual for each in layers.values() if each.residual}
+    # Types can be inferred only while the graph is whole.
+    sums = {n.name: editor.element_type(n.output[0]) for n in editor.nodes if n.name in residuals}
+    for node in editor.model.graph.node:
+        layer = layers.get(node.name)
+        if layer and (weights := editor.constant(node.input[1])) is not None:
+            kind, axis = helper.np_dtype_to_tensor_dtype(weights.dtype), output_axis(node)
+            others = tuple(each for each in range(weights.ndim) if each != axis)
+            ranges = np.maximum(weights.max(others), -weights.min(others))
+            node.input[0] = pairs.add(node.input[0], kind, np.array(layer.range))
+            node.input[1] = pairs.add(node.input[1], kind, ranges, axis)
+        elif residual := residuals.get(node.name):
+            skip = node.input[residual.input]
+            magnitude = np.array(residual.range)
+            node.input[residual.input] = pairs.add(skip, sums[node.name], magnitude)
+        pairs.nodes.append(node)
+    replace_nodes(editor.model.graph, pairs.nodes)
+    editor.model.unmap()
+    editor.forget()
+
+
+class _Pairs:
+    """Rebuilds the list of nodes, with each pair before its first reader."""
+
+    def __init__(self, editor: Editor) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self._editor = editor
+        self._made: dict[tuple[str, int | None], str] = {}
+
+    def add(self, tensor: str, kind: int, ranges: Array, axis: int | None = None) -> str:
+        """Return the name of a tensor's quantised form. `kind` is its element type."""
+        if (tensor, axis) not in self._made:
+            if kind == TensorProto.FLOAT16 and self._editor.opset < _FP16_OPSET:
+                wide = self._node("Cast", tensor, to=TensorProto.FLOAT)
+                result = self._node(
+                    "Cast", self.add(wide, TensorProto.FLOAT, ranges, axis), to=kind
+                )
+            else:
+                scales = np.maximum(ranges.astype(np.float64) / _LEVELS, _SMALLEST_SCALE[kind])
+                scale = self._constant(tensor, scales.astype(helper.tensor_dtype_to_np_dtype(kind)))
+                zero = self._constant(tensor, np.zeros(ranges.shape, np.int8))
+                levels = self._node("QuantizeLinear", tensor, scale, zero, axis=axis)
+                result = self._node("DequantizeLinear", levels, scale, zero, axis=axis)
+            self._made[tensor, axis] = result
+        return self._made[tensor, axis]
+
+    def _node(
+        self, operator: str, *inputs: str, to: int | None = None, axis: int | None = None
+    ) -> str:
+        name = self._editor.new_name(original_name(inputs[0]), operator)
+        self.nodes.append(helper.make_node(operator, inputs, [name], name, to=to, axis=axis))
+        return name
+
+    def _constant(self, tensor: str, values: Array) -> str:
+        name = self._editor.new_name(tensor, "zero" if values.dtype == np.int8 else "scale")
+        self._editor.model.graph.initializer.append(
+            numpy_helper.from_array(np.asarray(values), name)
+        )
+        return name
