@@ -54,8 +54,10 @@ def profile(
         )
         with open_job(None, chosen, verbose) as job:
             times, platform = time_layers(engine.absolute(), spec, job)
-    asked = spec.precision if "precision" in spec.model_fields_set else None
-    result = describe_layers(times, platform, asked, wants_dla=spec.dla_core is not None)
+    asked = spec.precision if "precision" in spec.model_fields_set else "auto"
+    result = describe_layers(
+        times, platform, None if asked == "auto" else asked, wants_dla=spec.dla_core is not None
+    )
     result = result.model_copy(update={"findings": (*result.findings, *page.write(result))})
     if as_json:
         print_json(result.model_dump(mode="json"))

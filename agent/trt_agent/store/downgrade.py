@@ -22,9 +22,14 @@ _ACCEPTED = """accuracy-loss fp16-overflow nondeterministic-output no-reference 
     interface-changed latency-regression workspace-mismatch weak-reference shapes-left-out"""
 
 
-def spec_for_first_release(spec: JsonObject) -> JsonObject:
-    """Return a spec or an upload without what that release would refuse."""
+def spec_for_first_release(spec: JsonObject, chosen: str | None = None) -> JsonObject:
+    """Return a spec or an upload without what that release would refuse.
+
+    `chosen` is the precision that `auto` came to.
+    """
     known = {key: value for key, value in spec.items() if key in _KEYS.split()}
+    if known.get("precision") == "auto":
+        known["precision"] = chosen or "fp16"
     if "preprocess" in known:
         steps = known["preprocess"].items()
         known["preprocess"] = {k: v for k, v in steps if k in _PREPROCESS_KEYS.split()}
@@ -35,8 +40,9 @@ def engine_for_first_release(record: JsonObject) -> JsonObject:
     origin, report = record["origin"], record["report"]
     attempts = [_keep_only(attempt, "repairs", _REPAIRS) for attempt in report["attempts"]]
     recipe = report["recipe"] and _keep_only(report["recipe"], "repairs", _REPAIRS)
+    spec = spec_for_first_release(origin["spec"], report["precision"])
     known = record | {
-        "origin": origin | {"spec": spec_for_first_release(origin["spec"])},
+        "origin": origin | {"spec": spec},
         "report": report | {"attempts": attempts, "recipe": recipe},
     }
     return record if known == record else known | {WHOLE: record}

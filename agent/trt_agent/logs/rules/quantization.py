@@ -2,6 +2,12 @@
 
 from trt_agent.logs.rules.rule import Role, Rule
 
+_GIVE_SCALES = (
+    "Build with `precision: int8` and real inputs in `samples`, which calibrates the model. Or give"
+    " a calibration cache with `calibration_cache`, export the model with Q/DQ nodes, or build with"
+    " `precision: fp16`."
+)
+
 RULES = (
     Rule(
         "int8-flag",
@@ -28,9 +34,9 @@ RULES = (
         """,
         "The model is quantised in a form that TensorRT doesn't take. It needs symmetric int8"
         " Q/DQ pairs with positive scales, zero points of 0 and float biases.",
-        "Quantise the float model again in that form: with NVIDIA's Model Optimizer, or in ONNX"
-        " Runtime with the QDQ format, ActivationSymmetric on and QuantizeBias off. Or build the"
-        " float model with `precision: fp16`.",
+        "Build the float model with `precision: int8` and real inputs in `samples`. Or quantise it"
+        " again in that form: with NVIDIA's Model Optimizer, or in ONNX Runtime with the QDQ"
+        " format, ActivationSymmetric on and QuantizeBias off.",
         code="unsupported-op",
         explains=(
             "node-rejected",
@@ -77,8 +83,7 @@ RULES = (
         calibration (table|cache) .*(is empty|is missing)
         """,
         "INT8 was asked for, and nothing gives the tensors' ranges.",
-        "Give a calibration cache with `calibration_cache` or a calibrator that returns data,"
-        " export the model with Q/DQ nodes, or build with `precision: fp16`.",
+        _GIVE_SCALES,
         explains=("no-calibrator",),
     ),
     Rule(
@@ -91,8 +96,7 @@ RULES = (
         file does not exist: \S*calib
         """,
         "INT8 was asked for without calibration, so the engine's results can't be trusted.",
-        "Give a calibration cache with `calibration_cache` or a calibrator that returns data,"
-        " export the model with Q/DQ nodes, or build with `precision: fp16`.",
+        _GIVE_SCALES,
         code="int8-calibration-missing",
     ),
 )

@@ -17,6 +17,7 @@ function reportView(report) {
   return h("div.report.stack",
     verdict(report),
     errors.length > 0 && card("What went wrong", findingList(errors)),
+    candidatesCard(report),
     agreementCard(report),
     picturesCard(report),
     memoryCard(report),
@@ -60,10 +61,31 @@ function latencyCard({ latency: { p50_seconds: p50, p99_seconds: p99, method, ru
       shapes && [", at ", h("code", formatShapes(shapes))]));
 }
 
+function formatPrecision({ precision, int8_share: share }) {
+  return listed([precision ?? "–", share != null && `(${Math.round(100 * share)}% of the work)`], " ");
+}
+
+// Only the best attempt at each precision has an outcome.
+function candidatesCard({ attempts }) {
+  const candidates = attempts.filter(({ outcome }) => outcome);
+  if (candidates.length < 2) return null;
+  const rows = candidates.map((each) => [
+    formatPrecision(each),
+    formatSeconds(each.latency_seconds) ?? "–",
+    formatSize(each.memory_bytes) ?? "–",
+    formatSize(each.engine_bytes) ?? "–",
+    formatAgreement(each.agreement) ?? "–",
+    each.outcome === "slower" ? "slower" : badge(each.outcome === "kept" ? "passed" : "error", each.outcome),
+  ]);
+  return card("Precisions compared",
+    table("Precisions compared", ["Precision", "Latency", "Memory", "Size", "Agreement", "Result"], rows));
+}
+
 function attemptsCard({ attempts }) {
-  if (attempts.length < 2) return null;
-  const rows = attempts.map(({ workspace, optimization_level: level, repairs, seconds, findings, agreement }, index) => [
+  if (attempts.length < 2 || attempts.every(({ outcome }) => outcome)) return null;
+  const rows = attempts.map(({ workspace, optimization_level: level, repairs, seconds, findings, agreement, ...kind }, index) => [
     index + 1,
+    formatPrecision(kind),
     findings.length
       ? h("span.row", findings.map(({ severity, code }) => badge(severity, [spoken(severity), code])))
       : "none",
@@ -74,7 +96,7 @@ function attemptsCard({ attempts }) {
     formatSeconds(seconds) ?? "–",
   ]);
   return card("Attempts",
-    table("Attempts", ["Attempt", "Findings", "Repairs", "Workspace", "Level", "Agreement", "Took"], rows));
+    table("Attempts", ["Attempt", "Precision", "Findings", "Repairs", "Workspace", "Level", "Agreement", "Took"], rows));
 }
 
 function engineCard({ engine, platform, precision, workspace, inputs, reference, source, interface: contract }) {

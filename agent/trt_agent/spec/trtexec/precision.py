@@ -4,17 +4,19 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from trt_agent.findings import Finding, info, warning
-from trt_agent.spec.model import Precision
+from trt_agent.spec.model import PrecisionChoice
 from trt_agent.spec.trtexec.flags import Flags, refusal
 
 _REDUCED = ("--fp16", "--int8", "--best")
 _CONSTRAINTS = ("none", "prefer", "obey")
 
 
-def read_precision(flags: Flags) -> Precision:
+def read_precision(flags: Flags) -> PrecisionChoice:
     if "--stronglyTyped" in flags:
         return "fp32"
-    if "--int8" in flags or "--best" in flags:
+    if "--best" in flags:
+        return "int8" if "--loadEngine" in flags else "auto"
+    if "--int8" in flags:
         return "int8"
     # A DLA has no FP32, so trtexec turns FP16 on for it.
     uses_dla = flags.value("--useDLACore") not in ("", "-1")
@@ -23,20 +25,21 @@ def read_precision(flags: Flags) -> Precision:
 
 def may_do_without_int8(flags: Flags) -> bool:
     """Return True if the flags allow both INT8 and FP16, and give no calibration cache."""
-    offers_fp16 = "--best" in flags or "--fp16" in flags
-    return read_precision(flags) == "int8" and offers_fp16 and "--calib" not in flags
+    return read_precision(flags) == "int8" and "--fp16" in flags and "--calib" not in flags
 
 
-def without_int8(flags: Flags) -> Flags:
-    note = warning(
-        "trtexec-note",
-        f"{'--best' if '--best' in flags else '--fp16 --int8'} means FP16 here: INT8 needs scales,"
-        " and the model has no Q/DQ nodes. trtexec would make them up, and its engine would be"
-        " good only for timing.",
-        "For INT8, quantise the model or give --calib.",
-    )
-    given = {flag: values for flag, values in flags.given.items() if flag not in _REDUCED}
-    return Flags({**given, "--fp16": ("",)}, (*flags.notes, note))
+def as_best(flags: Flags) -> Flags:
+    return Flags({**flags.given, "--best": ("",)}, flags.notes)
+
+
+def calibration_cache(flags: Flags) -> str:
+    return flags.value("--calib") if "int8" in _allowed(flags) else ""
+
+
+def _allowed(flags: Flags) -> tuple[str, ...]:
+    """Return the precisions that the engine may have."""
+    precision = read_precision(flags)
+    return ("fp16", "int8") if precision == "auto" else (precision,)
 
 
 def read_fp32_layers(flags: Flags) -> list[str]:
@@ -50,7 +53,7 @@ def read_fp32_layers(flags: Flags) -> list[str]:
     kept = [name for name, kind in layers.items() if kind == "fp32"]
     for name, kind in layers.items():
         is_exception = any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in kept)
-        if kind != "fp32" and (kind != read_precision(flags) or is_exception):
+        if kind != "fp32" and (kind not in _allowed(flags) or is_exception):
             message = f"{name}:{kind} can't be set here: a layer can only be held in fp32."
             raise refusal("--layerPrecisions", message, "List just the layers to keep in fp32.")
     return kept
@@ -81,11 +84,11 @@ def precision_notes(flags: Flags) -> Iterator[Finding]:
     if precision == "int8" and "--calib" not in flags:
         yield info(
             "trtexec-note",
-            "INT8 without --calib needs Q/DQ nodes in the model. For any other model trtexec makes"
-            " up the ranges, and its engine is good only for timing.",
-            "Give --calib, or use --fp16.",
+            "INT8 without --calib needs samples, or Q/DQ nodes in the model. Without them trtexec"
+            " makes up the ranges, and its engine is good only for timing.",
+            "Add `--set samples=FOLDER`, give --calib, or use --fp16.",
         )
-    if precision != "int8" and "--calib" in flags:
+    if "int8" not in _allowed(flags) and "--calib" in flags:
         yield warning("trtexec-note", "--calib has no effect without INT8.", "Add --int8.")
     layers = flags.pairs("--layerPrecisions")
     if layers and flags.value("--precisionConstraints") in ("", "none"):
@@ -95,6 +98,6 @@ def precision_notes(flags: Flags) -> Iterator[Finding]:
         )
     if free := [name for name, kind in layers.items() if kind != "fp32"]:
         message = (
-            f"--layerPrecisions: {', '.join(free)} may run in {precision}, but the builder decides."
+            f"--layerPrecisions: {', '.join(free)} may run as asked, but the builder decides."
         )
         yield info("trtexec-note", message)

@@ -14,12 +14,13 @@ from trt_agent.spec.shapes import format_shape
 from trt_agent.spec.sizes import MiB
 from trt_agent.spec.trtexec.flags import Flags, read_flags, refusal
 from trt_agent.spec.trtexec.precision import (
+    as_best,
+    calibration_cache,
     may_do_without_int8,
     precision_notes,
     read_fp32_layers,
     read_io_types,
     read_precision,
-    without_int8,
 )
 from trt_agent.spec.trtexec.shapes import (
     SHAPE_FLAGS,
@@ -43,7 +44,7 @@ _FOR_A_LOADED_ENGINE = (
     "--fp16", "--int8", "--best", "--shapes", "--dumpProfile", "--dumpLayerInfo",
     "--exportProfile", "--exportLayerInfo", "--profilingVerbosity",
 )  # fmt: skip
-_PATH_KEYS = {"onnx", "reference", "samples", "plugins", "calibration_cache"}
+_PATH_KEYS = {"onnx", "reference", "samples", "calibrate", "plugins", "calibration_cache"}
 _MAX_DLA_CORES = 64
 
 
@@ -108,7 +109,7 @@ def translate(
         raise refusal("--onnx", "no model is given.", "Add --onnx=MODEL or --loadEngine=ENGINE.")
     else:
         if may_do_without_int8(flags) and (model := read_model(onnx)) and not model.is_quantised:
-            flags = without_int8(flags)
+            flags = as_best(flags)
         notes = (*flags.notes, *precision_notes(flags), *_build_notes(flags))
         has_shapes = "shapes" in extra or read_profile(flags)
         model = None if has_shapes else read_model(onnx)
@@ -179,13 +180,12 @@ def _build_notes(flags: Flags) -> Iterator[Finding]:
 
 
 def _settings(flags: Flags, workspace: Workspace | None) -> dict[str, Any]:
-    precision = read_precision(flags)
     dla_core = _level(flags, "--useDLACore", _MAX_DLA_CORES)
     tiling = _level(flags, "--tilingOptimizationLevel", len(get_args(Tiling)) - 1)
     plugins = (*flags.given.get("--plugins", ()), *flags.given.get("--staticPlugins", ()))
     settings = {
         "onnx": _path(flags.value("--onnx")),
-        "precision": precision,
+        "precision": read_precision(flags),
         "workspace": workspace and _size(workspace.size),
         "shapes": {
             name: {bound: format_shape(shape) for bound, shape in bounds}
@@ -201,7 +201,7 @@ def _settings(flags: Flags, workspace: Workspace | None) -> dict[str, Any]:
         "dla_core": dla_core,
         "gpu_fallback": None if dla_core is None else "--allowGPUFallback" in flags,
         "plugins": [str(_path(plugin)) for plugin in plugins],
-        "calibration_cache": _path(flags.value("--calib")) if precision == "int8" else None,
+        "calibration_cache": _path(calibration_cache(flags)),
     }
     return {
         key: str(value) if isinstance(value, Path) else value
