@@ -156,8 +156,9 @@ def assert_selftest_passes(folder):
     print(done.stdout)
     assert done.returncode == 0
     report = json.loads((folder / "trt-agent-selftest.json").read_text())
-    assert [trial["passed"] for trial in report["trials"]] == [True] * 5
+    assert [trial["passed"] for trial in report["trials"]] == [True] * 6
     assert report["trials"][3]["report"]["recipe"]["repairs"] == ["fp32-layers"]
+    assert [each["precision"] for each in report["trials"][4]["report"]["attempts"]][:2] == ["fp16", "int8"]
     return {
         each["allocator"]: (each["build_bytes"], each["load_bytes"]) for each in report["capacity"]
     }

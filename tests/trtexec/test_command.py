@@ -91,7 +91,7 @@ def test_builds_with_the_real_builder(tmp_path, batch, line):
         assert "512 bytes" in messages(report)
     else:
         assert report["precision"] == "fp16"
-        assert "--best means FP16 here" in messages(report)
+        assert "INT8 was not tried" in messages(report)
 
 
 def test_a_dynamic_batch_is_built_at_1_and_the_engine_alone_can_be_timed(classic, tmp_path):

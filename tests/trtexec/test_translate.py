@@ -21,7 +21,7 @@ def line(flags):
     [
         ("", {"precision": "fp32", "onnx": Path.cwd() / "m.onnx", "workspace": None}),
         ("--fp16 --fp16", {"precision": "fp16"}),
-        ("--best", {"precision": "int8"}),
+        ("--best", {"precision": "auto"}),
         ("--fp16 --int8 --calib=/c", {"precision": "int8", "calibration_cache": Path("/c")}),
         ("--fp16 --stronglyTyped", {"precision": "fp32", "strongly_typed": True}),
         ("--noTF32", {"tf32": False}),
@@ -77,16 +77,18 @@ def test_any_name_and_shape_comes_through(name, shape):
 @pytest.mark.parametrize(
     ("flags", "precision"),
     [
-        ("--best", "fp16"),
-        ("--int8 --fp16", "fp16"),
+        ("--best", "auto"),
+        ("--int8 --fp16", "auto"),
         ("--int8", "int8"),
-        ("--best --calib=c", "int8"),
+        ("--best --calib=c", "auto"),
+        ("--int8 --fp16 --calib=c", "int8"),
     ],
 )
-def test_int8_without_scales_falls_back_to_fp16_only_if_the_flags_allow_fp16(flags, precision):
+def test_a_line_that_leaves_the_choice_to_trtexec_means_auto(flags, precision):
     done = translate(["--onnx=m.onnx", *flags.split()], lambda _: ModelFacts())
     assert done.spec.precision == precision
-    assert [note.severity for note in done.notes()].count("warning") == (precision == "fp16")
+    assert bool(done.spec.calibration_cache) == ("--calib" in flags)
+    assert "warning" not in [note.severity for note in done.notes()]
 
 
 def test_what_is_done_with_the_spec():

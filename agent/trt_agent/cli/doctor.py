@@ -14,7 +14,7 @@ from rich.text import Text
 from trt_agent import __version__, pipeline
 from trt_agent.cli import flags
 from trt_agent.cli.output import JsonFlag, print_findings, print_json, reporting_failures, stdout
-from trt_agent.cli.summary import print_facts
+from trt_agent.cli.summary import print_candidates, print_facts
 from trt_agent.cli.workplace import check_target, not_writable, open_job
 from trt_agent.device import Board, Snapshot, check_gpu_access, check_release, read_board, read_once
 from trt_agent.device.container import Container, check_container, read_container
@@ -189,5 +189,7 @@ def _print_selftest(checked: SelftestReport, output: Path) -> None:
         end = f"then {each.stopped_by[0].code}" if each.stopped_by else "the most that was tried"
         whose = "our" if each.allocator == "ours" else "the default"
         stdout.print(f"  With {whose} allocator: built {built}, loaded {loaded}; {end}")
+    for trial in checked.trials:
+        print_candidates(trial.report)
     print_findings(checked.findings)
     stdout.print(f"\nThe whole report is in {output}.")

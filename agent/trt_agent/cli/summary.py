@@ -27,9 +27,7 @@ def print_report(report: Report) -> None:
     took = f" in {report.seconds:.1f} s" if report.seconds is not None else ""
     stdout.print(Text.assemble((report.status.capitalize(), _STYLES[report.status]), took))
     print_facts(_facts(report))
-    if len(candidates := [each for each in report.attempts if each.outcome]) > 1:
-        stdout.print()
-        stdout.print(_candidate_table(candidates))
+    print_candidates(report)
     if any(check.result != "skipped" for check in report.checks) or report.engine:
         stdout.print()
         table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
@@ -97,7 +95,10 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield f"attempt {number}", f"{', '.join(settings) or 'as asked'}: {(faults or ['good'])[0]}"
 
 
-def _candidate_table(candidates: Sequence[Attempt]) -> Table:
+def print_candidates(report: Report) -> None:
+    """Print the table of precisions, if the build tried several."""
+    if len(candidates := [each for each in report.attempts if each.outcome]) < 2:
+        return
     figures = (Column(name, justify="right") for name in ("Latency", "Memory", "Size", "Agreement"))
     table = Table(
         "Precision", *figures, "Result", box=None, header_style="dim", padding=(0, 0, 0, 2)
@@ -111,7 +112,7 @@ def _candidate_table(candidates: Sequence[Attempt]) -> Table:
             "-" if each.agreement is None else f"{each.agreement:.3f}",
             Text(each.outcome or "", _STYLES.get(each.outcome or "", "")),
         )
-    return table
+    stdout.print("", table)
 
 
 def _precision(attempt: Attempt) -> str:

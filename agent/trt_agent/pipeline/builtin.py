@@ -23,6 +23,9 @@ def builtin_model(job: Job, name: BuiltIn = "classifier", weight_bytes: int = 0)
         raise Failure(*failure)
     if name == "ballast":
         return ModelSpec(onnx=request.path)
+    if name == "convolutions":
+        pictures = request.path.with_suffix("")
+        return ModelSpec(onnx=request.path, samples=(pictures,), task="embed")
     images = Range.of(*((batch, 3, 64, 64) for batch in _BATCHES))
     return ModelSpec(onnx=request.path, precision="fp16", shapes=({"image": images},))
 

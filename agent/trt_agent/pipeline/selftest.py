@@ -28,6 +28,7 @@ _TRIALS: tuple[tuple[str, BuiltIn, dict[str, object], str | None], ...] = (
     ("FP16 in a workspace of 64 MiB", "classifier", {"workspace": Bytes(64 * MiB)}, None),
     ("InstanceNormalization in FP16, batch 1 to 4", "instance-norm", {}, None),
     ("A model that overflows FP16", "overflow", {}, None),
+    ("Convolutions in INT8, against FP16", "convolutions", {"precision": "auto"}, None),
     (
         "A GPU budget of 32 KiB is enforced",
         "classifier",
@@ -85,7 +86,9 @@ def run_trials(job: Job) -> Iterator[SelftestResult]:
     for name, model, settings, fault in _TRIALS:
         report = trial_build(job, model, **settings)
         first = next((found.code for found in errors(report.findings)), None)
-        yield SelftestResult(name=name, passed=first == fault, report=report)
+        # A precision that can't be built here is passed over. One that computes wrongly fails.
+        is_wrong = any(each.outcome == "accuracy-loss" for each in report.attempts)
+        yield SelftestResult(name=name, passed=first == fault and not is_wrong, report=report)
 
 
 def measure_capacity(job: Job, backend: BackendName, limit: int) -> list[Capacity]:

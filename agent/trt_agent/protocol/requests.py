@@ -192,7 +192,7 @@ class SizeRuleRequest(Request):
     """Groups of axes to try in turn. An axis is the places that must have the same size."""
 
 
-BuiltIn = Literal["classifier", "instance-norm", "overflow", "ballast"]
+BuiltIn = Literal["classifier", "instance-norm", "overflow", "convolutions", "ballast"]
 
 
 class WriteModelRequest(Request):

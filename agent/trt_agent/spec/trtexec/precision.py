@@ -97,7 +97,5 @@ def precision_notes(flags: Flags) -> Iterator[Finding]:
             "--layerPrecisions is applied. trtexec would need --precisionConstraints for that.",
         )
     if free := [name for name, kind in layers.items() if kind != "fp32"]:
-        message = (
-            f"--layerPrecisions: {', '.join(free)} may run as asked, but the builder decides."
-        )
+        message = f"--layerPrecisions: {', '.join(free)} may run as asked, but the builder decides."
         yield info("trtexec-note", message)
