@@ -296,6 +296,10 @@ def test_no_sequence_breaks_a_rule(monkeypatch):
     walk(range(100), monkeypatch)
 
 
+def test_a_damaged_engine_is_built_again_after_its_plan_and_the_state_were_lost(monkeypatch):
+    walk([9928], monkeypatch)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("first", range(1000, 11_000, 1000))
 def test_ten_thousand_sequences(monkeypatch, first):

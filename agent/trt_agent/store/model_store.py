@@ -279,8 +279,11 @@ class ModelStore:
         copied = (e.id for e in self.newest_first() if intact(self.active_path, e.sha256))
         logged = next((e.engine for e in events if e.action in ("promote", "rollback")), None)
         active = next(linked, None) or next(copied, None)
-        if not has_file and logged in ids:
-            active = logged
+        described = peek(Manifest, self.manifest_path)
+        named = described.id if described else logged
+        # Both may be a step behind, so they never make a whole stored plan replace the file.
+        if not active and named in ids and not (has_file and self._has_whole_plan(named)):
+            active = named
         last_of_holds = next((e.action for e in events if e.action in ("hold", "release")), None)
         if not (has_file or active or last_of_holds == "hold"):
             # A new model, or one that release 0.1 had not promoted yet and so wrote no state for.
@@ -293,6 +296,9 @@ class ModelStore:
             ),
             status=Status(active=active, previous=older[-1] if older else None),
         )
+
+    def _has_whole_plan(self, engine: str) -> bool:
+        return intact(self.path(engine), self.engines[engine].sha256)
 
     def _without_lost_engines(self, state: State) -> State:
         desired, status = state.desired, state.status
