@@ -158,7 +158,10 @@ def assert_selftest_passes(folder):
     report = json.loads((folder / "trt-agent-selftest.json").read_text())
     assert [trial["passed"] for trial in report["trials"]] == [True] * 6
     assert report["trials"][3]["report"]["recipe"]["repairs"] == ["fp32-layers"]
-    assert [each["precision"] for each in report["trials"][4]["report"]["attempts"]][:2] == ["fp16", "int8"]
+    assert [each["precision"] for each in report["trials"][4]["report"]["attempts"]][:2] == [
+        "fp16",
+        "int8",
+    ]
     return {
         each["allocator"]: (each["build_bytes"], each["load_bytes"]) for each in report["capacity"]
     }

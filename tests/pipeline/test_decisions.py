@@ -13,6 +13,7 @@ from trt_agent.pipeline.gate.checks.latency import compare_latency
 from trt_agent.pipeline.gate.checks.workspace import audit_workspace, check_workspace
 from trt_agent.pipeline.gate.context import GateContext
 from trt_agent.pipeline.gate.test_cases import choose_cases, sizes_to_try
+from trt_agent.pipeline.int8_support import check_int8
 from trt_agent.pipeline.profiles import Axis, resolve_profiles, static_profiles
 from trt_agent.protocol.model import SampleInfo
 from trt_agent.report import (
@@ -165,7 +166,6 @@ def test_the_workspace_audit(effective, line, result):
         ({"allow": "weight-streaming"}, "unsupported-option", "weight-streaming"),
         ({"plugins": "a.so"}, "unsupported-option", "plugins"),
         ({"dla_core": 0}, "dla-unavailable", "0 DLA cores"),
-        ({"precision": "int8"}, "int8-calibration-missing", "Q/DQ"),
     ],
 )
 def test_an_option_that_cannot_be_honoured_is_refused_by_name(keys, code, words):
@@ -181,8 +181,10 @@ def test_an_option_that_cannot_be_honoured_is_refused_by_name(keys, code, words)
 def test_a_calibration_cache_is_never_dropped_for_strong_typing(keys, severity):
     can = ORIN.capabilities.model_copy(update={"strong_typing": True, "weight_streaming": True})
     asked = spec(precision="int8", calibration_cache="/scales", **keys)
-    (found,) = preflight.check_options(
-        asked, model(), ORIN.model_copy(update={"capabilities": can})
+    machine = ORIN.model_copy(update={"capabilities": can})
+    (found,) = (
+        *preflight.check_options(asked, model(), machine),
+        *check_int8(asked, model(), machine, None),
     )
     assert (found.severity, "would not be INT8" in found.message) == (severity, True)
 

@@ -1,6 +1,6 @@
 """Prints a report in the terminal."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from rich.table import Column, Table
 from rich.text import Text

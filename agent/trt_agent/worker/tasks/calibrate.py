@@ -1,6 +1,6 @@
 """Calibrates a float model for INT8: measures its ranges, then searches for the layers to spare."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,7 @@ from trt_agent.worker.graph.flow import Flow
 from trt_agent.worker.graph.load import load_model
 from trt_agent.worker.graph.model import OnnxModel
 from trt_agent.worker.graph.quantize.layers import Layer, find_layers
-from trt_agent.worker.graph.quantize.qdq import prepare_for_qdq
+from trt_agent.worker.graph.quantize.qdq import prepare_for_qdq, rounded_weights
 from trt_agent.worker.graph.rewrites import rewrite
 from trt_agent.worker.graph.rewrites.editor import Editor, original_name
 from trt_agent.worker.graph.rewrites.targets import onnxruntime
@@ -38,7 +38,7 @@ ResultT = TypeVar("ResultT")
 
 _SEARCH_BATCHES = 64
 _LEAST_SHARE = 0.05
-"""A kind of layer that does less of the work stays in FP16, such as a classifier's last Gemm."""
+"""Layers that do less of the work than this gain too little for their risk, and stay in FP16."""
 
 
 def calibrate(request: CalibrateRequest, channel: Channel) -> None:
@@ -87,6 +87,10 @@ class _Job:
         editor = Editor(load_model(self.request.model), onnxruntime(), folder)
         rewrite(editor)
         prepare_for_qdq(editor, to_half=False)
+        names = {layer.name for layer in find_layers(editor)}
+        for node in editor.model.graph.node:
+            if node.name in names:
+                rounded_weights(editor, node)  # once, for all the copies
         return editor
 
     def open_model(self) -> Editor:
@@ -178,17 +182,30 @@ def _run_sample(
         raise Failure(error("bad-sample", message, fix, [str(problem)[:400]])) from None
 
 
+def _worth_quantising(layers: Sequence[Layer], shares: dict[str, float]) -> list[Layer]:
+    """Leave out the last layers, and then a whole kind of layer, if they do little of the work.
+
+    A last layer reads values that are large only when the model finds something. Calibration
+    inputs with few such finds would give it a range that cuts them off.
+    """
+
+    def is_little(group: Iterable[Layer]) -> bool:
+        return sum(shares[layer.name] for layer in group) < _LEAST_SHARE
+
+    if is_little(layer for layer in layers if layer.is_last):
+        layers = [layer for layer in layers if not layer.is_last]
+    return [each for each in layers if not is_little(x for x in layers if x.kind == each.kind)]
+
+
 def _with_ranges(
     layers: Sequence[Layer], ranges: dict[str, float], shares: dict[str, float]
 ) -> Iterator[tuple[str, Int8Layer]]:
-    measured = [layer for layer in layers if layer.input in ranges]
-    for layer in measured:
+    for layer in _worth_quantising([each for each in layers if each.input in ranges], shares):
         residual = None
         if layer.residual and (skip := ranges.get(layer.residual[2])):
             residual = Residual(node=layer.residual[0], input=layer.residual[1], range=skip)
-        if sum(shares[each.name] for each in measured if each.kind == layer.kind) >= _LEAST_SHARE:
-            share, magnitude = shares[layer.name], ranges[layer.input]
-            yield (
-                layer.name,
-                Int8Layer(kind=layer.kind, share=share, range=magnitude, residual=residual),
-            )
+        share, magnitude = shares[layer.name], ranges[layer.input]
+        yield (
+            layer.name,
+            Int8Layer(kind=layer.kind, share=share, range=magnitude, residual=residual),
+        )

@@ -46,6 +46,8 @@ class Layer:
     name: str
     kind: LayerKind
     input: str
+    is_last: bool
+    """No other layer reads what it computes."""
     residual: tuple[str, int, str] | None = None
     """The Add that its result goes into, and the position and name of that Add's other input."""
 
@@ -75,8 +77,18 @@ def find_layers(editor: Editor) -> list[Layer]:
     flow = Flow(editor.model)
     nodes = [node for node in flow.nodes if _takes_int8(node, editor, flow)]
     residuals = dict(_residuals(nodes, editor, flow))
+    inner = {node.input[0] for node in nodes}
+    for node in reversed(flow.nodes):
+        if not inner.isdisjoint(node.output):
+            inner.update(node.input)
     return [
-        Layer(node.name, KINDS[node.op_type], node.input[0], residuals.get(node.name))
+        Layer(
+            name=node.name,
+            kind=KINDS[node.op_type],
+            input=node.input[0],
+            is_last=node.output[0] not in inner,
+            residual=residuals.get(node.name),
+        )
         for node in nodes
     ]
 

@@ -1,7 +1,7 @@
 """Inserts Q/DQ pairs in the form that every TensorRT from 8.6 takes.
 
 They are symmetric int8, with zero points of 0. Biases stay floats. So do the weights, which get a
-pair of their own with one scale for each output channel: the file's weights are never rewritten.
+pair of their own with one scale for each output channel.
 """
 
 from collections.abc import Mapping
@@ -14,11 +14,11 @@ from trt_agent.findings import Failure, error
 from trt_agent.report import Int8Layer
 from trt_agent.worker.graph.model import replace_nodes
 from trt_agent.worker.graph.quantize.layers import fold_weights, output_axis
+from trt_agent.worker.graph.quantize.rounding import LEVELS, round_kernels
 from trt_agent.worker.graph.rewrites.editor import Array, Editor, original_name
 
 _PER_CHANNEL_OPSET = 13
 _FP16_OPSET = 19
-_LEVELS = 127
 # The reciprocal of a smaller scale would overflow.
 _SMALLEST_SCALE: dict[int, float] = {TensorProto.FLOAT: 2.0**-100, TensorProto.FLOAT16: 2.0**-15}
 
@@ -50,7 +50,7 @@ def insert_qdq(editor: Editor, layers: Mapping[str, Int8Layer]) -> None:
             others = tuple(each for each in range(weights.ndim) if each != axis)
             ranges = np.maximum(weights.max(others), -weights.min(others))
             node.input[0] = pairs.add(node.input[0], kind, np.array(layer.range))
-            node.input[1] = pairs.add(node.input[1], kind, ranges, axis)
+            node.input[1] = pairs.add(rounded_weights(editor, node), kind, ranges, axis)
         elif residual := residuals.get(node.name):
             skip = node.input[residual.input]
             magnitude = np.array(residual.range)
@@ -58,7 +58,16 @@ def insert_qdq(editor: Editor, layers: Mapping[str, Int8Layer]) -> None:
         pairs.nodes.append(node)
     replace_nodes(editor.model.graph, pairs.nodes)
     editor.model.unmap()
-    editor.forget()
+    editor.remove_unused()
+
+
+def rounded_weights(editor: Editor, node: onnx.NodeProto) -> str:
+    """Return the name of the weights to quantise. A convolution's are written once, rounded."""
+    if node.op_type != "Conv":
+        return str(node.input[1])
+    if not editor.is_constant(name := f"{node.input[1]}~rounded"):
+        editor.add_weight(name, round_kernels(editor.required_constant(node.input[1])))
+    return name
 
 
 class _Pairs:
@@ -78,7 +87,7 @@ class _Pairs:
                     "Cast", self.add(wide, TensorProto.FLOAT, ranges, axis), to=kind
                 )
             else:
-                scales = np.maximum(ranges.astype(np.float64) / _LEVELS, _SMALLEST_SCALE[kind])
+                scales = np.maximum(ranges.astype(np.float64) / LEVELS, _SMALLEST_SCALE[kind])
                 scale = self._constant(tensor, scales.astype(helper.tensor_dtype_to_np_dtype(kind)))
                 zero = self._constant(tensor, np.zeros(ranges.shape, np.int8))
                 levels = self._node("QuantizeLinear", tensor, scale, zero, axis=axis)

@@ -248,9 +248,13 @@ class Editor:
 
         visit(self.model.graph)
         if changed:
-            _remove_unused(self.model.graph)
-            self.forget()
+            self.remove_unused()
         return changed
+
+    def remove_unused(self) -> None:
+        """Delete the nodes and the weights that no output depends on."""
+        _remove_unused(self.model.graph)
+        self.forget()
 
     def raise_opset(self, opset: int) -> bool:
         """Convert the model to at least this opset. Returns False if ONNX can't."""

@@ -1,0 +1,108 @@
+"""The precisions that a build tries and the one that it keeps, against a simulated builder."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.pipeline.test_strategies import builder_fails, gate_finds
+from tests.support.prepared import ORIN, model, prepared, spec
+from trt_agent.pipeline.gate.tolerances import min_agreement_for
+from trt_agent.pipeline.int8_support import CalibrationPlan, check_int8
+from trt_agent.pipeline.strategies import candidate_results, choose, next_config
+from trt_agent.pipeline.strategies.candidates import candidate_of, describe_candidates
+from trt_agent.report import Calibration, Int8Layer
+
+PLAN = CalibrationPlan("key", {"hash": Path("photo.png")}, None)
+LAYERS = {
+    "conv": Int8Layer(kind="convolution", share=0.3, range=1),
+    "matmul": Int8Layer(kind="matmul", share=0.7, range=1),
+}
+FP16, INT8, FP32 = ("fp16", None), ("int8", None), ("fp32", None)
+MATMULS, CONVOLUTIONS = ("int8", "matmul"), ("int8", "convolution")
+
+
+def run(results, plan=PLAN, **keys):
+    """`results` gives each candidate's latency, or the word "wrong" or "unbuildable"."""
+    build, attempts = replace(prepared(**{"precision": "auto"} | keys), int8=plan), []
+    while config := next_config(build, attempts):
+        calibration, recipe = None, config.recipe
+        if config.precision == "int8" and plan:
+            calibration = Calibration(
+                key="key", inputs=(), layers=LAYERS, percentile=100, strictness=recipe.strictness
+            )
+            config = replace(config, int8_layers=calibration.in_int8(recipe.int8_only))
+        result = results[config.precision, recipe.int8_only]
+        if result == "unbuildable":
+            attempt = builder_fails(config, "build-failed")
+        elif result == "wrong":
+            attempt = gate_finds(config, "accuracy-loss")
+        else:
+            attempt = gate_finds(config, seconds=result)
+        attempts.append(replace(attempt, calibration=calibration))
+        assert len(attempts) < 50
+    return build, attempts
+
+
+def tried(attempts):
+    return [candidate_of(each.config.recipe) for each in candidate_results(attempts)]
+
+
+outcomes = st.sampled_from(["wrong", "unbuildable"]) | st.integers(1, 9)
+
+
+@given(st.fixed_dictionaries(dict.fromkeys([FP16, INT8, MATMULS, CONVOLUTIONS, FP32], outcomes)))
+def test_auto_keeps_the_fastest_that_passes_and_fp32_only_as_a_last_resort(results):
+    _, attempts = run(results)
+    times = [time for each, time in results.items() if each != FP32 and isinstance(time, int)]
+    assert tried(attempts) == [FP16, INT8, MATMULS, CONVOLUTIONS, *([] if times else [FP32])]
+    chosen = choose(attempts)
+    assert chosen.passed == bool(times or isinstance(results[FP32], int))
+    if times:
+        assert chosen.gate.latency.p50_seconds == min(times)
+
+
+def test_a_refused_int8_engine_gets_stricter_calibrations():
+    _, attempts = run({INT8: "wrong"}, precision="int8")
+    assert [each.config.recipe.strictness for each in attempts][:4] == [0, 1, 2, 3]
+    assert not choose(attempts).passed
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected", "reason"),
+    [
+        ({}, [FP16], "real inputs"),
+        ({"dla_core": 0}, [FP16], "DLA"),
+        ({"dla_core": 0, "calibration_cache": "/scales"}, [FP16, INT8], None),
+    ],
+)
+def test_auto_says_why_it_passes_over_int8(keys, expected, reason):
+    build, attempts = run({FP16: 2, INT8: 1}, plan=None, **keys)
+    assert tried(attempts) == expected
+    notes = describe_candidates(build, candidate_results(attempts), choose(attempts))
+    assert [reason in note.message for note in notes] == [True] * bool(reason)
+
+
+@pytest.mark.parametrize(
+    ("keys", "code", "words"),
+    [
+        ({"precision": "int8"}, "int8-calibration-missing", "real inputs"),
+        ({"precision": "int8", "dla_core": 0}, "int8-calibration-missing", "DLA"),
+        ({"precision": "fp16", "calibrate": "/photos"}, "bad-spec", "calibrate is set"),
+        (
+            {"precision": "int8", "calibrate": "/photos", "calibration_cache": "/scales"},
+            "bad-spec",
+            "both give",
+        ),
+    ],
+)
+def test_int8_without_one_source_of_scales_is_refused(keys, code, words):
+    (found,) = check_int8(spec(**keys), model(), ORIN, None)
+    assert (found.code, words in found.message) == (code, True)
+
+
+def test_every_candidate_takes_the_test_of_the_lowest_precision():
+    assert min_agreement_for(spec(precision="auto", calibrate="/photos"), model()) == 0.95
+    assert min_agreement_for(spec(precision="auto"), model()) is None
