@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import client, daemon, engines, micro, packages
+from benchmarks import client, daemon, engines, int8, micro, packages
 from benchmarks.measure import HEADER, Bench, describe_machine, has_gpu
 
 GROUPS = {  # the function, and whether it needs a GPU
@@ -15,6 +15,8 @@ GROUPS = {  # the function, and whether it needs a GPU
     "latency": (micro.health_latency, True),
     "allocator": (micro.allocator_call, True),
     "client": (client.use_call, False),
+    "int8": (int8.agreement, False),
+    "calibration": (int8.memory, False),
     "deploy": (daemon.deploying, False),
     "import": (packages.importing, True),
     "package": (packages.large_package, False),

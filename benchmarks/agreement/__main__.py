@@ -7,7 +7,6 @@ engine is refused, or if a fault that changes an answer passes with no warning.
 """
 
 import argparse
-import os
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -17,15 +16,13 @@ import numpy as np
 import onnx
 
 from benchmarks.agreement.faults import FAULTS, changes_answer, with_fault
-from benchmarks.agreement.models import MODELS
+from benchmarks.agreement.models import FOLDER, MODELS
 from trt_agent import pipeline
 from trt_agent.spec.model import ModelSpec
 from trt_agent.spec.validation import validate
 from trt_agent.worker.backends.ort_import import import_onnxruntime
 
 _LARGEST_ON_GPU = 100e6
-_CACHE = Path(tempfile.gettempdir(), f"trt-agent-models-{os.getuid()}")
-FOLDER = Path(os.environ.get("TRT_AGENT_MODELS", _CACHE)).absolute()
 
 
 def _job(scratch, backend):

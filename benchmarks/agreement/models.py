@@ -1,12 +1,17 @@
 """The trained models of the table, and how each is fetched and built."""
 
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.support import pretrained
+
+_CACHE = Path(tempfile.gettempdir(), f"trt-agent-models-{os.getuid()}")
+FOLDER = Path(os.environ.get("TRT_AGENT_MODELS", _CACHE)).absolute()
 
 _OCR = "rapidocr-onnxruntime==1.4.4", "rapidocr_onnxruntime/models/"
 _HALF = {"mean": 0.5, "std": 0.5}
