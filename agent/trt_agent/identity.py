@@ -77,9 +77,14 @@ def sample_hash(sample: Path) -> str:
     return whole[:_SHORT_HASH]
 
 
-def scales_hash(spec: ModelSpec) -> str:
-    """Hash what sets the INT8 scales. It counts as one more of the `build_files`."""
-    return _digest(_settings(spec, _SETS_INPUTS), [*map(sample_hash, calibration_candidates(spec))])
+def scales_hash(spec: ModelSpec, inputs: Sequence[str] | None = None) -> str:
+    """Hash what sets the INT8 scales. It counts as one more of the `build_files`.
+
+    `inputs` are the hashes of the files that calibrate, if the spec's paths don't name them all.
+    """
+    if inputs is None:
+        inputs = [*map(sample_hash, calibration_candidates(spec))]
+    return _digest(_settings(spec, _SETS_INPUTS), inputs)
 
 
 def calibration_key(spec: ModelSpec, source: Source, samples: Sequence[str]) -> str:
@@ -91,10 +96,14 @@ def calibration_key(spec: ModelSpec, source: Source, samples: Sequence[str]) -> 
 
 
 def sample_files(spec: ModelSpec) -> list[Path]:
+    return files_under(spec.samples)
+
+
+def files_under(paths: Iterable[Path]) -> list[Path]:
     def files(path: Path) -> Iterator[Path]:
         yield from (p for p in sorted(path.rglob("*")) if p.is_file()) if path.is_dir() else [path]
 
-    return [file for path in spec.samples for file in files(path)]
+    return [file for path in paths for file in files(path)]
 
 
 def stored_revision(

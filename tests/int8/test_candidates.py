@@ -14,6 +14,7 @@ from trt_agent.pipeline.int8_support import CalibrationPlan, check_int8
 from trt_agent.pipeline.strategies import candidate_results, choose, next_config
 from trt_agent.pipeline.strategies.candidates import candidate_of, describe_candidates
 from trt_agent.report import Calibration, Int8Layer
+from trt_agent.store.downgrade import spec_for_first_release
 
 PLAN = CalibrationPlan("key", {"hash": Path("photo.png")}, None)
 LAYERS = {
@@ -106,3 +107,9 @@ def test_int8_without_one_source_of_scales_is_refused(keys, code, words):
 def test_every_candidate_takes_the_test_of_the_lowest_precision():
     assert min_agreement_for(spec(precision="auto", calibrate="/photos"), model()) == 0.95
     assert min_agreement_for(spec(precision="auto"), model()) is None
+
+
+def test_release_0_1_is_told_the_precision_that_auto_chose():
+    asked = {"precision": "auto", "calibrate": ["/photos"]}
+    assert spec_for_first_release(asked, "int8") == {"precision": "int8"}
+    assert spec_for_first_release(asked) == {"precision": "fp16"}

@@ -158,3 +158,16 @@ def test_the_agreement_is_shown_with_both_answers_side_by_side(page, draw):
     ]
     assert page.locator(".photo rect").count() == 1
     assert_fits(page)
+
+
+def test_each_precision_that_was_compared_has_a_row(page, draw):
+    figures = {"engine_bytes": MiB, "memory_bytes": 2 * MiB, "latency_seconds": 0.002}
+    attempts = [
+        {"precision": "fp16", "agreement": 1, "outcome": "slower", **figures},
+        {"precision": "int8", "int8_share": 0.87, "agreement": 0.97, "outcome": "kept", **figures},
+    ]
+    text = draw(attempts=attempts)
+    rows = [row.inner_text() for row in card(page, "Precisions compared").locator("tbody tr").all()]
+    assert re.match(r"fp16\s+2.*ms\s+2.*MiB\s+1.*MiB.*slower", rows[0], re.S)
+    assert re.match(r"int8 \(87% of the work\).*0\.97.*kept", rows[1], re.S)
+    assert "Attempts" not in text

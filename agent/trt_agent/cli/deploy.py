@@ -28,7 +28,12 @@ from trt_agent.hashing import CHUNK, sha256_of
 from trt_agent.release.archive import is_package
 from trt_agent.spec.config import model_name
 from trt_agent.spec.model import PortableSpec
-from trt_agent.spec.sample_files import name_samples, select_samples
+from trt_agent.spec.sample_files import (
+    SampleSelection,
+    name_samples,
+    select_calibration,
+    select_samples,
+)
 from trt_agent.spec.validation import validate
 
 
@@ -71,9 +76,11 @@ def deploy(
             fix = "Deploy it under another --name, or remove its `onnx` key from that file."
             raise Failure(error("conflict", f"{name} belongs to the daemon's config file", fix))
         sent = present.get("upload") or {}
-        selection = select_samples(given.samples)
-        print_findings(selection.findings, stderr)
-        blobs, files = _hash_files(onnx, graph, given.reference, selection.used, sent)
+        inputs = {"samples": select_samples(given.samples)}
+        if given.calibrate:
+            inputs["calibrate"] = select_calibration(given.calibrate)
+        print_findings([found for each in inputs.values() for found in each.findings], stderr)
+        blobs, files = _hash_files(onnx, graph, given.reference, inputs, sent)
         upload = sent if keys | blobs == sent else _validate_upload(keys | blobs)
         for sha256, path in files.items():
             if client.find("HEAD", "blobs", sha256) is None:
@@ -106,7 +113,7 @@ def _validate_upload(upload: dict[str, Any]) -> dict[str, Any]:
 def _portable(spec: PortableSpec) -> dict[str, Any]:
     """Return only the keys that the user set, so that the device's defaults apply to the rest."""
     keys = spec.model_dump(
-        mode="json", exclude_unset=True, exclude={"onnx", "reference", "samples"}
+        mode="json", exclude_unset=True, exclude={"onnx", "reference", "samples", "calibrate"}
     )
     if local := sorted(keys.keys() - PortableSpec.model_fields.keys()):
         fix = "Put it in the daemon's config file, under the model's name."
@@ -125,7 +132,7 @@ def _hash_files(
     onnx: Path,
     hashing: Future[str],
     reference: Path | None,
-    samples: tuple[Path, ...],
+    inputs: dict[str, SampleSelection],
     present: dict[str, Any],
 ) -> tuple[dict[str, Any], dict[str, Path]]:
     """Return the upload's keys that name blobs, and the local file for each hash."""
@@ -150,7 +157,8 @@ def _hash_files(
     blobs = model(onnx, "onnx", "weights")
     if reference:
         blobs |= model(reference, "reference", "reference_weights")
-    blobs["samples"] = {name: blob(path, "bad-sample") for name, path in name_samples(samples)}
+    for key, selection in inputs.items():
+        blobs[key] = {name: blob(path, "bad-sample") for name, path in name_samples(selection.used)}
     return blobs, files
 
 

@@ -1,16 +1,17 @@
 """Reads a model's spec and files as they are now, so that a later build makes exactly that."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from trt_agent import identity, pipeline
-from trt_agent.findings import Failure, error
+from trt_agent.findings import Blame, Failure, blame_of, error
 from trt_agent.hashing import file_hash
 from trt_agent.report import Source
 from trt_agent.spec.config import ModelEntry
-from trt_agent.spec.model import PortableSpec
+from trt_agent.spec.model import ModelSpec, PortableSpec
+from trt_agent.spec.sample_files import select_calibration
 from trt_agent.store.compatibility import fingerprint
 from trt_agent.store.model_store import ModelStore
 from trt_agent.store.records import Origin, Upload
@@ -37,8 +38,12 @@ def take_snapshot(
     if spec.calibration_cache:
         build_files.append(_keep(store, spec.calibration_cache, "int8-calibration-missing"))
         origin = origin.model_copy(update={"calibration_cache": build_files[-1]})
-    samples = [_hash(file, "bad-sample") for file in identity.sample_files(spec)]
-    samples += [origin.samples[name] for name in sorted(origin.samples, key=PurePosixPath)]
+    samples = _input_hashes(spec.samples, origin.samples)
+    calibrate = _input_hashes(select_calibration(spec.calibrate).used, origin.calibrate)
+    if spec.may_calibrate and (calibrate or samples):
+        origin = origin.model_copy(update={"is_float": _is_float(store, model, origin)})
+        if origin.is_float:
+            build_files.append(identity.scales_hash(spec, calibrate or samples))
     gate_files = [*samples, *filter(None, [origin.reference]), *origin.reference_weights.values()]
     revision = identity.make_revision(spec, origin.source, build_files, gate_files)
     return SpecSnapshot(
@@ -76,7 +81,7 @@ def watched_files(entry: ModelEntry) -> list[Path]:
     """Return the paths whose change may make an unreadable spec readable."""
     spec = entry.spec
     models = [path for onnx in (spec.onnx, spec.reference) if onnx for path in (onnx, onnx.parent)]
-    return [*models, *identity.build_files(spec), *spec.samples]
+    return [*models, *identity.build_files(spec), *spec.samples, *spec.calibrate]
 
 
 def _as_written(entry: ModelEntry, upload: Upload | None) -> Origin:
@@ -106,6 +111,27 @@ def _weight_names(model: ModelStore, onnx: Path, sha256: str) -> Iterable[str]:
         if known and known.origin.reference == sha256:
             return known.origin.reference_weights
     return pipeline.weight_files(onnx)
+
+
+def _is_float(store: Store, model: ModelStore, origin: Origin) -> bool | None:
+    """Return True if a model would be calibrated. That takes a worker, unless it is known."""
+    for known in (model.state.desired.spec, *model.engines.values()):
+        if known and known.origin.onnx == origin.onnx and known.origin.is_float is not None:
+            return known.origin.is_float
+    with store.layout.scratch_folder() as folder:
+        graph = Origin(spec=ModelSpec(), onnx=origin.onnx, weights=origin.weights)
+        onnx = store.blobs.lay_out(graph, folder).onnx
+        try:
+            return pipeline.inspect(onnx).is_float if onnx else None
+        except Failure as failure:
+            if blame_of(failure.findings) is not Blame.INPUT:
+                raise
+            return None  # The build will say what is wrong with the file.
+
+
+def _input_hashes(local: Iterable[Path], uploaded: Mapping[str, str]) -> list[str]:
+    hashes = [_hash(file, "bad-sample") for file in identity.files_under(local)]
+    return hashes + [uploaded[name] for name in sorted(uploaded, key=PurePosixPath)]
 
 
 def _keep(store: Store, path: Path, code: str) -> str:

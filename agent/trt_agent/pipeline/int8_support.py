@@ -20,7 +20,7 @@ class CalibrationPlan:
 
     key: str
     files: dict[str, Path]
-    """The inputs, by their hash. Empty if they are gone, and only `kept` is left."""
+    """The inputs, by their hash. Empty if they are not here, and only `kept` is."""
     kept: Calibration | None
     """An earlier build's result for the same model and inputs."""
 
@@ -37,10 +37,11 @@ def plan_calibration(
         return None
     files = calibration_files(spec, model.unused_samples)
     key = identity.calibration_key(spec, source, list(files))
+    if (given := known.calibration) and given.key != key:
+        return CalibrationPlan(given.key, {}, given)
     earlier = known.earlier.calibration if known.earlier else None
-    # A restored engine must come out as it was, whatever has become of the inputs.
-    kept = earlier if earlier and (earlier.key == key or known.restoring) else None
-    return CalibrationPlan(key, files, kept) if files or kept else None
+    kept = given or (earlier if earlier and earlier.key == key else None)
+    return CalibrationPlan(key, files, kept) if files else None
 
 
 def why_no_int8(

@@ -17,6 +17,7 @@ from trt_agent.pipeline.gate.packaged_references import (
     read_packaged_index,
 )
 from trt_agent.pipeline.gate.references import read_index
+from trt_agent.pipeline.held_out import judged_on
 from trt_agent.pipeline.input_files import check_files, check_readable
 from trt_agent.pipeline.job_result import JobResult
 from trt_agent.pipeline.known_shapes import complete_shapes
@@ -33,7 +34,15 @@ from trt_agent.spec.sizes import MiB, format_size
 
 _HEALTH_TIME_LIMIT = 900.0
 _WORKER_ITSELF = 256 * MiB
-_FIELDS_OF_THE_BUILD = ("key", "attempts", "workspace", "recipe", "precision", "source")
+_FIELDS_OF_THE_BUILD = (
+    "key",
+    "attempts",
+    "workspace",
+    "recipe",
+    "precision",
+    "calibration",
+    "source",
+)
 _WHY_SKIPPED = "the engine was not built or not loaded in this job"
 
 
@@ -113,6 +122,9 @@ def _verify(
             header = header.model_copy(
                 update={"source": source, "gate_key": identity.gate_key(spec)}
             )
+            if model and own and own.calibration:
+                spec, model, too_few = judged_on(spec, model, own.calibration.inputs, workers)
+                warnings += too_few
             interface = _as_tested(interface, spec)
             model, key = model or described.answer(ModelInfo), identity.reference_key(spec, source)
             gate = _open_gate(spec, model, handle, interface, key, known, workers)
@@ -221,6 +233,8 @@ def _context(
 ) -> GateContext:
     """Assume of the model's axes what its build assumed, so that the same shapes are tried."""
     profiles = interface.profiles
+    if known.earlier and known.earlier.calibration:  # also where the samples were left behind
+        spec = spec.model_copy(update={"precision": "int8"})
     if model.has_graph:
         model = model.model_copy(update={"inputs": without_false_symbols(model.inputs, profiles)})
         assumed = complete_shapes(spec.model_copy(update={"shapes": profiles}), model).spec
@@ -244,9 +258,9 @@ def _checks_of_the_build(own: Report | None) -> tuple[Check, ...]:
 
 def _findings_of_the_build(own: Report | None) -> list[Finding]:
     """Return what was found while building. It still holds, and today's `accept` applies to it."""
-    if not own or not own.attempts:
+    if not own or not own.kept_attempt:
         return []
-    unaccepted = own.attempts[-1].findings
+    unaccepted = own.kept_attempt.findings
     codes = {found.code for found in unaccepted}
     findings = [*unaccepted, *(found for found in own.findings if found.code not in codes)]
     return [found for found in findings if found.code in CODES and CODES[found.code].from_build]

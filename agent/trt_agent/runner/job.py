@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trt_agent.report import MemorySample, Platform, Report
+from trt_agent.report import Calibration, MemorySample, Platform, Report
 from trt_agent.spec.model import BackendChoice
 
 
@@ -48,6 +48,8 @@ class Known:
     """The file of the engine in use. The new engine's answers are compared with its answers."""
     restoring: bool = False
     """This build repeats the source of `earlier`, so it is held to the limits that that passed."""
+    calibration: Calibration | None = None
+    """INT8 scales to build with, whatever has become of the inputs that they came from."""
 
 
 @dataclass(frozen=True)

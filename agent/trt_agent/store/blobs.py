@@ -120,8 +120,9 @@ class Blobs:
         if origin.calibration_cache:
             cache = {"calibration.cache": origin.calibration_cache}
             paths["calibration_cache"] = self.link(cache, folder) / "calibration.cache"
-        if origin.samples:
-            samples = self.link(origin.samples, folder / "samples")
-            tops = sorted({path.partition("/")[0] for path in origin.samples})
-            paths["samples"] = (*origin.spec.samples, *(samples / top for top in tops))
+        for key, files in (("samples", origin.samples), ("calibrate", origin.calibrate)):
+            if files:
+                inputs = self.link(files, folder / key)
+                tops = sorted({path.partition("/")[0] for path in files})
+                paths[key] = (*getattr(origin.spec, key), *(inputs / top for top in tops))
         return origin.spec.model_copy(update=paths)

@@ -352,7 +352,7 @@ def _lost(what: str, is_a_guess: bool = False) -> Hold:
 def _brief(engine: EngineRecord) -> EngineRecord:
     memory = engine.report.memory.model_copy(update={"timeline": (), "budgets": None})
     long: dict[str, object] = dict.fromkeys(("attempts", "shapes", "checks"), ())
-    long |= {"memory": memory, "interface": None}
+    long |= {"memory": memory, "interface": None, "calibration": None}
     if accuracy := engine.report.accuracy:
         long["accuracy"] = accuracy.model_copy(update={"outputs": (), "pictures": ()})
     return engine.model_copy(update={"report": engine.report.model_copy(update=long)})

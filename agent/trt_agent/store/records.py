@@ -69,6 +69,7 @@ class Upload(PortableSpec):
     onnx: Digest
     weights: Files = Field(default_factory=dict)
     samples: Files = Field(default_factory=dict)
+    calibrate: Files = Field(default_factory=dict)
     reference: Digest | None = None
     reference_weights: Files = Field(default_factory=dict)
 
@@ -96,11 +97,14 @@ class Origin(Frozen):
     onnx: Digest | None = None
     weights: Files = Field(default_factory=dict)
     samples: Files = Field(default_factory=dict)
+    calibrate: Files = Field(default_factory=dict)
     calibration_cache: Digest | None = None
     reference: Digest | None = None
     reference_weights: Files = Field(default_factory=dict)
     package: ImportedPackage | None = None
     """The package that all of this came in. Its engine saves the build."""
+    is_float: bool | None = None
+    """Whether the model has no INT8 scales of its own. It is found out only where it matters."""
 
     @field_serializer("spec")
     def _without_defaults(self, spec: ModelSpec, info: SerializationInfo) -> dict[str, Any]:
@@ -110,7 +114,7 @@ class Origin(Frozen):
     @property
     def blobs(self) -> set[str]:
         single = filter(None, (self.onnx, self.calibration_cache, self.reference))
-        folders = (self.weights, self.samples, self.reference_weights)
+        folders = (self.weights, self.samples, self.calibrate, self.reference_weights)
         packaged = self.package.engine_files if self.package else ()
         return {*single, *packaged, *(blob for files in folders for blob in files.values())}
 

@@ -78,13 +78,26 @@ class Builder:
                 context.liveness.allowing(self._origin.spec.timeout),
                 context.worker_lock.for_build(),
             ):
-                engine = self._run_pipeline(platform, engine, imports)
+                try:
+                    engine = self._run_pipeline(platform, engine, imports)
+                except Failure as failure:
+                    if imports or not engine or not self._may_choose_again(failure):
+                        raise
+                    self._log.write(f"Engine {engine.id} fails the new checks. Another is built.")
+                    self._update(action="built")
+                    engine = self._run_pipeline(platform, None, imports)
         self._update(engine=engine.id)
         self._progress("health")
 
     @property
     def _may_build(self) -> bool:
         return self._model.entry.allow_build is not False
+
+    def _may_choose_again(self, failure: Failure) -> bool:
+        """Return True if another precision, or other INT8 layers, could pass the new checks."""
+        has_choice = self._origin.is_float or self._origin.spec.precision == "auto"
+        is_inaccurate = any(found.code == "accuracy-loss" for found in failure.findings)
+        return bool(has_choice and is_inaccurate and self._may_build)
 
     def _can_import(self, platform: Platform, stored: EngineRecord | None) -> bool:
         """Return True if the engine is a package's. An operator's `force` asks for a real build."""
@@ -157,7 +170,9 @@ class Builder:
             return packaged_engine.verify_packaged_engine(store, self._origin, path, job, known)
         spec = store.blobs.lay_out(self._origin, job.folder.parent)
         if self._record.restore:  # The config's samples may have gone since.
-            spec = spec.model_copy(update={"samples": tuple(filter(Path.exists, spec.samples))})
+            inputs = {"samples": spec.samples, "calibrate": spec.calibrate}
+            left = {key: tuple(filter(Path.exists, paths)) for key, paths in inputs.items()}
+            spec = spec.model_copy(update=left)
         if path:
             return pipeline.verify(path, spec, job, known)
         outcome = pipeline.build(spec, job, known)
@@ -169,7 +184,10 @@ class Builder:
         restored = active if self._record.restore else None
         earlier = stored or restored or next(iter(store.newest_first()), None)
         is_comparable = active and active != stored and not self._model.observe().faults(active.id)
+        package = self._origin.package
+        built_before = store.report(restored) if restored else package.report if package else None
         return pipeline.Known(
+            calibration=built_before.calibration if built_before else None,
             active=store.report(active) if active else None,
             earlier=store.report(earlier) if earlier else None,
             references=self._context.references(earlier, job),

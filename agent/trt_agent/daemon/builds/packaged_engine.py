@@ -48,7 +48,9 @@ def verify_packaged_engine(
     package, blobs, folder = origin.package, store.blobs, job.folder.parent
     assert package
     # The references are of the package's own samples, whatever the device's config adds.
-    own = {"spec": origin.spec.model_copy(update={"samples": (), "reference": None})}
+    own = {
+        "spec": origin.spec.model_copy(update={"samples": (), "calibrate": (), "reference": None})
+    }
     spec = blobs.lay_out(origin.model_copy(update=own | upload_of(package).files), folder)
     engine = stored or blobs.link({"engine.plan": package.engine}, folder) / "engine.plan"
     references = blobs.link(package.references, folder / "packaged")

@@ -13,6 +13,7 @@ from trt_agent.daemon.model import ManagedModel
 from trt_agent.daemon.snapshot import repair_blobs
 from trt_agent.findings import Failure, Finding, Frozen, error, errors, warning
 from trt_agent.hashing import Digest, sha256_of
+from trt_agent.pipeline.held_out import held_out
 from trt_agent.release.package import Package
 from trt_agent.report import Platform, Report
 from trt_agent.spec.model import ModelSpec, PortableSpec
@@ -22,14 +23,14 @@ from trt_agent.store.records import EngineRecord, Origin, Upload
 # What becomes of each setting that names local files. One that is in no list stops the export.
 _STORED = ("onnx", "reference", "calibration_cache")
 """The store has these files already."""
-_SAMPLES = ("samples",)
-"""The user's own inputs. They are copied in, unless they are to be left out."""
+_SAMPLES = ("samples", "calibrate")
+"""The user's own inputs. Those that judge are copied in, unless they are to be left out."""
 _LEFT_TO_THE_DEVICE = ("plugins",)
 
 _MODEL_FILES = ("onnx", "weights", "reference", "reference_weights")
 _REPORT_FIELDS = (
     *("status", "backend", "key", "precision", "recipe", "workspace", "source", "shapes_from"),
-    *("interface", "inputs", "reference"),
+    *("interface", "inputs", "reference", "calibration"),
 )
 """The rest of a report can hold paths, the host's name, and small copies of the photos."""
 
@@ -101,13 +102,22 @@ class Exporter:
                 raise Failure(error("bad-spec", f"A package can't hold {key}.", f"Remove `{key}`."))
         fields: dict[str, Any] = {key: getattr(spec, key) for key in PortableSpec.model_fields}
         fields |= {key: getattr(origin, key) for key in _MODEL_FILES}
-        for key in _SAMPLES if samples else ():
-            stored = getattr(origin, key)
-            named = name_samples(select_samples(getattr(spec, key)).used, start=len(stored))
-            fields[key] = stored | {name: self._keep(path) for name, path in named}
+        if samples:
+            fields["samples"] = self._judging_samples(origin, built)
         if built.shapes_from == "samples" and built.interface and not samples:
             fields["shapes"] = built.interface.profiles
         return Upload.model_construct(**fields)
+
+    def _judging_samples(self, origin: Origin, built: Report) -> dict[str, Digest]:
+        """Return the gate's samples. A package has the result of a calibration, not its inputs."""
+        context, stored = self._context, origin.samples
+        with context.scratch_job(context.stopping) as job:
+            paths = select_samples(origin.spec.samples).used
+            if built.calibration:
+                spec = context.store.blobs.lay_out(origin, job.folder.parent)
+                stored, (paths, _) = {}, held_out(spec, built.calibration.inputs)
+            named = name_samples(paths, start=len(stored))
+            return stored | {name: self._keep(path) for name, path in named}
 
     def _record(
         self, model: ManagedModel, engine: EngineRecord, upload: Upload, built: Report
