@@ -94,10 +94,10 @@ def test_a_weakly_typed_tensorrt_gets_the_int8_flag_for_the_new_pairs(classic, p
     assert report.attempts[0].int8_share == pytest.approx(1)
 
 
-@pytest.mark.rtx
+@pytest.mark.gpu
 def test_a_builder_without_int8_convolutions_builds_the_matrix_products(rtx, photos):
-    report = rtx.build(hybrid(), precision="int8", samples=photos, task="embed", verify=False)
-    assert report.status == "unverified", report.findings
+    report = rtx.build(hybrid(), precision="int8", samples=photos, task="embed")
+    assert_verified(report, FEW)
     assert report.recipe.int8_only == "matmul"
     assert "can't be built here" in finding(report, "precision-skipped").message
 

@@ -24,8 +24,8 @@ def test_a_package_carries_the_calibration_and_not_its_photos(boards, key, onnx,
     assert len(samples) == 4
     assert not {each[:12] for each in samples} & set(built["calibration"]["inputs"])
 
-    board = boards().start()
-    assert deployed(board, package)["action"] == "imported"
+    assert deployed(boards("same").start(), package)["action"] == "imported"
+    board = boards("other").start()
     build = deployed(board, for_platform(package, tmp_path / "other.trtpkg", key, sm_count=16))
     assert (build["action"], build["report"]["calibration"]) == ("built", built["calibration"])
     assert "calibrate" not in phases(board, build)
@@ -39,9 +39,7 @@ def test_what_calibrates_is_part_of_the_build_and_what_judges_is_not(boards, onn
     board.healthy()
 
     def rebuild():
-        status, build = board.cli_json("rebuild", "net")
-        assert status == 0, build
-        return build
+        return board.finished(board.post("models/net/builds"))
 
     pictures(unseen, 1, seed=2)
     build = rebuild()

@@ -45,4 +45,4 @@ class CalibrateRequest(Request):
     key: str
     inputs: tuple[str, ...]
     refused: Calibration | None = None
-    """An earlier result. Its ranges are used again, and its error must be halved."""
+    """An earlier result. Its ranges are used again, and the new error must be clearly smaller."""

@@ -7,7 +7,7 @@ from trt_agent.pipeline.attempts import AttemptResult
 from trt_agent.pipeline.prepare import Prepared
 from trt_agent.report import Recipe
 
-_MAX_STRICTNESS = 3
+_MAX_STRICTNESS = 5
 _LITTLE = 0.5
 
 
