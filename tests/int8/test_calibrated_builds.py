@@ -25,7 +25,8 @@ def test_a_planted_layer_alone_stays_in_fp16_and_the_result_is_used_again(cpu, p
     assert_verified(report, FEW)
     assert (report.precision, report.calibration.fp16_layers) == ("int8", ("conv3",))
     assert finding(report, "calibrated").evidence == ("conv3",)
-    assert report.accuracy.agreement > 0.99
+    # The engine is as near to the model as the calibration had worked out.
+    assert report.accuracy.outputs[0].share_of_limit * report.limits.rtol < 0.01
     assert (len(report.calibration.inputs), report.accuracy.samples) == (8, 8)
     (worst,) = photos.glob(f"*{report.accuracy.worst.sample[-10:]}")
     assert sample_hash(worst) not in report.calibration.inputs
@@ -45,7 +46,10 @@ def test_the_pairs_stand_where_tensorrt_fuses_them(tmp_path, photos, opset):
     )
     assert (status, report["precision"]) == (0, "int8"), report["findings"]
     graph = onnx.load(built).graph
-    made_by = {node.output[0]: node.op_type for node in graph.node}
+    made_by = {}
+    for node in graph.node:
+        is_cast = node.op_type == "Cast"
+        made_by[node.output[0]] = made_by.get(node.input[0]) if is_cast else node.op_type
     quantised = {
         node.name: [made_by.get(name) == "DequantizeLinear" for name in node.input]
         for node in graph.node

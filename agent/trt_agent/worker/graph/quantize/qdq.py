@@ -16,6 +16,7 @@ from trt_agent.worker.graph.model import replace_nodes
 from trt_agent.worker.graph.quantize.layers import fold_weights, output_axis
 from trt_agent.worker.graph.quantize.rounding import LEVELS, round_kernels
 from trt_agent.worker.graph.rewrites.editor import Array, Editor, original_name
+from trt_agent.worker.graph.rewrites.targets import Target
 
 _PER_CHANNEL_OPSET = 13
 _FP16_OPSET = 19
@@ -28,7 +29,7 @@ def prepare_for_qdq(editor: Editor, *, to_half: bool) -> None:
     has_half = to_half or any(
         tensor.data_type == TensorProto.FLOAT16 for tensor in editor.model.graph.initializer
     )
-    if has_half and editor.target.max_opset >= _FP16_OPSET:
+    if has_half and _quantises_fp16(editor.target):
         editor.raise_opset(_FP16_OPSET)
     if not editor.raise_opset(_PER_CHANNEL_OPSET):
         message = f"INT8 needs opset {_PER_CHANNEL_OPSET}, and opset {editor.opset} of this model "
@@ -70,18 +71,24 @@ def rounded_weights(editor: Editor, node: onnx.NodeProto) -> str:
     return name
 
 
+def _quantises_fp16(target: Target) -> bool:
+    """Return False if a pair needs casts to FP32. ONNX Runtime 1.23 rounds FP16 towards zero."""
+    return target.is_tensorrt and target.max_opset >= _FP16_OPSET
+
+
 class _Pairs:
     """Rebuilds the list of nodes, with each pair before its first reader."""
 
     def __init__(self, editor: Editor) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self._editor = editor
+        self._takes_fp16 = editor.opset >= _FP16_OPSET and _quantises_fp16(editor.target)
         self._made: dict[tuple[str, int | None], str] = {}
 
     def add(self, tensor: str, kind: int, ranges: Array, axis: int | None = None) -> str:
         """Return the name of a tensor's quantised form. `kind` is its element type."""
         if (tensor, axis) not in self._made:
-            if kind == TensorProto.FLOAT16 and self._editor.opset < _FP16_OPSET:
+            if kind == TensorProto.FLOAT16 and not self._takes_fp16:
                 wide = self._node("Cast", tensor, to=TensorProto.FLOAT)
                 result = self._node(
                     "Cast", self.add(wide, TensorProto.FLOAT, ranges, axis), to=kind
