@@ -26,7 +26,7 @@ MATMULS, CONVOLUTIONS = ("int8", "matmul"), ("int8", "convolution")
 
 
 def run(results, plan=PLAN, **keys):
-    """`results` gives each candidate's latency, or the word "wrong" or "unbuildable"."""
+    """`results` gives each candidate's latency, "wrong", "unbuildable", or its agreements in turn."""
     build, attempts = replace(prepared(**{"precision": "auto"} | keys), int8=plan), []
     while config := next_config(build, attempts):
         calibration, recipe = None, config.recipe
@@ -40,6 +40,8 @@ def run(results, plan=PLAN, **keys):
             attempt = builder_fails(config, "build-failed")
         elif result == "wrong":
             attempt = gate_finds(config, "accuracy-loss")
+        elif isinstance(result, list):
+            attempt = gate_finds(config, agreement=result[recipe.strictness])
         else:
             attempt = gate_finds(config, seconds=result)
         attempts.append(replace(attempt, calibration=calibration))
@@ -63,6 +65,15 @@ def test_auto_keeps_the_fastest_that_passes_and_fp32_only_as_a_last_resort(resul
     assert chosen.passed == bool(times or isinstance(results[FP32], int))
     if times:
         assert chosen.gate.latency.p50_seconds == min(times)
+
+
+@pytest.mark.parametrize(
+    ("agreements", "kept"), [([0.92, 0.96], 1), ([0.9, 0.94, 0.93, 0.9, 0.9, 0.9], 1), ([0.95], 0)]
+)
+def test_an_agreement_under_the_limit_is_improved_though_it_passes(agreements, kept):
+    _, attempts = run({INT8: agreements}, precision="int8", min_agreement=0.95)
+    assert len(attempts) == len(agreements)
+    assert choose(attempts) is attempts[kept]
 
 
 def test_a_refused_int8_engine_gets_stricter_calibrations():

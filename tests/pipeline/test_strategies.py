@@ -33,9 +33,10 @@ def builder_fails(config, code, needed=None, device_failures=0):
     return AttemptResult(config, built, None, faults, faults)
 
 
-def gate_finds(config, *codes, ranges=None, seconds=1.0):
+def gate_finds(config, *codes, ranges=None, seconds=1.0, agreement=1.0):
     faults = tuple(error(code, "") for code in codes)
-    gate = SimpleNamespace(ranges=ranges, latency=Latency(p50_seconds=seconds))
+    latency, accuracy = Latency(p50_seconds=seconds), SimpleNamespace(agreement=agreement)
+    gate = SimpleNamespace(ranges=ranges, latency=latency, accuracy=accuracy)
     return AttemptResult(config, BuilderResult(ENGINE), gate, faults, faults)
 
 

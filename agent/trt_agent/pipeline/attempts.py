@@ -37,6 +37,10 @@ class AttemptResult:
         return not self.faults
 
     @property
+    def agreement(self) -> float | None:
+        return self.gate.accuracy.agreement if self.gate and self.gate.accuracy else None
+
+    @property
     def cause(self) -> Code:
         """The code of the first fault."""
         return CODES[self.faults[0].code]

@@ -78,6 +78,8 @@ def _run_attempts(prepared: Prepared, gate: Gate, calibrator: Calibrator) -> lis
         elif attempts and attempts[-1].faults:
             codes = ", ".join(found.code for found in attempts[-1].faults)
             gate.workers.log(f"Attempt {len(attempts)} met {codes}: trying again")
+        elif attempts:
+            gate.workers.log(f"Attempt {len(attempts) + 1} tries other layers in INT8")
         for step in config.budgets.derivation[len(prepared.budgets.derivation) :]:
             gate.workers.log(step)
         paths.append(gate.workers.job.folder / f"engine-{len(attempts) + 1}.plan")

@@ -138,7 +138,7 @@ def _describe_attempt(
         seconds=attempt.built.seconds,
         findings=ordered(attempt.findings),
         precision=_built_precision(attempt),
-        agreement=gate.accuracy.agreement if gate and gate.accuracy else None,
+        agreement=attempt.agreement,
         latency_seconds=gate.latency.p50_seconds if gate else None,
         int8_share=sum(layer.share for layer in layers.values()) if layers else None,
         engine_bytes=attempt.built.engine_bytes,

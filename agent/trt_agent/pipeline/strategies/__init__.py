@@ -97,8 +97,11 @@ def _best(attempts: Sequence[AttemptResult]) -> AttemptResult:
     last, (attempts, tries) = attempts[-1], _split(attempts)
     if best := best_try(attempts[-1], tries):
         return best
-    if _ends_build(last) or (last := attempts[-1]).passed:
+    if passed := [each for each in attempts if each.passed]:
+        return max(passed, key=lambda each: each.agreement or 0)
+    if _ends_build(last):
         return last
+    last = attempts[-1]
     if tested := [each for each in attempts if each.gate]:
         return tested[-1]
     if last.cause.retry is Retry.MORE_WORKSPACE:
@@ -120,8 +123,10 @@ def _is_final(attempts: Sequence[AttemptResult]) -> bool:
 
 def _next_recipe(prepared: Prepared, attempts: Sequence[AttemptResult]) -> Recipe | None:
     last = attempts[-1]
-    if last.passed or awaits_calibration(prepared, last.config) or len(attempts) >= MAX_ATTEMPTS:
+    if awaits_calibration(prepared, last.config) or len(attempts) >= MAX_ATTEMPTS:
         return None
+    if any(each.passed for each in attempts):
+        return return_layers_to_fp16(prepared, attempts)
     strategies = (last_resort, *_STRATEGIES) if _is_final(attempts) else _STRATEGIES
     return next(filter(None, (strategy(prepared, attempts) for strategy in strategies)), None)
 

@@ -1,4 +1,4 @@
-"""Returns more layers to FP16 when the gate refuses a calibrated engine, and describes the mix."""
+"""Returns more layers to FP16 when a calibrated engine agrees too little, and describes the mix."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,12 +14,21 @@ _LITTLE = 0.5
 def return_layers_to_fp16(prepared: Prepared, attempts: Sequence[AttemptResult]) -> Recipe | None:
     """The gate says only that the error is too large. The CPU chooses the layers, as before."""
     last = attempts[-1]
-    if not last.calibration or not last.gate or last.cause.name != "accuracy-loss":
+    if not last.calibration or not last.gate or not _loses_too_much(prepared, last):
         return None
     has_inputs = prepared.int8 and prepared.int8.files
     if not has_inputs or last.calibration.strictness >= _MAX_STRICTNESS:
         return None
     return last.config.recipe.model_copy(update={"strictness": last.calibration.strictness + 1})
+
+
+def _loses_too_much(prepared: Prepared, attempt: AttemptResult) -> bool:
+    """An agreement under the limit passes if the samples are few, but a better one may exist."""
+    if not attempt.passed:
+        return attempt.cause.name == "accuracy-loss"
+    is_new = prepared.int8 and not prepared.int8.kept
+    limit = prepared.context.limits.min_agreement
+    return bool(is_new and limit and attempt.agreement is not None and attempt.agreement < limit)
 
 
 def describe_calibration(prepared: Prepared, attempt: AttemptResult) -> Iterator[Finding]:
