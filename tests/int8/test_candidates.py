@@ -26,7 +26,7 @@ MATMULS, CONVOLUTIONS = ("int8", "matmul"), ("int8", "convolution")
 
 
 def run(results, plan=PLAN, **keys):
-    """`results` gives each candidate's latency, "wrong", "unbuildable", or its agreements in turn."""
+    """`results` has each latency, "wrong", "unbuildable", or a list of agreements."""
     build, attempts = replace(prepared(**{"precision": "auto"} | keys), int8=plan), []
     while config := next_config(build, attempts):
         calibration, recipe = None, config.recipe
