@@ -1,6 +1,8 @@
 """A worker may start during the step before its own, but never beside a builder or an engine."""
 
+import importlib
 import os
+import pkgutil
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -8,8 +10,17 @@ from pathlib import Path
 from tests.support import models
 from tests.support.machine import children
 from tests.support.running import assert_verified, batches, codes
+from trt_agent import protocol
+from trt_agent.protocol.requests import Request
+from trt_agent.worker.tasks import _TASKS
 
 ROWS = batches("x", "256")
+
+
+def test_each_request_has_a_task():
+    for module in pkgutil.iter_modules(protocol.__path__, "trt_agent.protocol."):
+        importlib.import_module(module.name)
+    assert sorted(kind.__name__ for kind in Request.__subclasses__()) == sorted(_TASKS)
 
 
 def test_no_process_is_beside_the_builder_or_the_engine(classic):

@@ -1,21 +1,20 @@
-"""A message on a pipe: its type's name, a space, and its JSON, on one line."""
+"""A message on a pipe: its type's full name, a space, and its JSON, on one line.
+
+A type is imported when it first arrives, so that no worker loads the messages of the other tasks.
+"""
+
+import importlib
 
 from trt_agent.findings import Frozen
-from trt_agent.protocol import calibration, diagnostics, events, model, release, requests
-from trt_agent.report import Interface
-
-_TYPES: dict[str, type[Frozen]] = {
-    kind.__name__: kind
-    for module in (events, release, model, requests, calibration, diagnostics)
-    for kind in (Interface, *vars(module).values())
-    if isinstance(kind, type(Frozen)) and issubclass(kind, Frozen)
-}
 
 
 def encode(message: Frozen) -> bytes:
-    return f"{type(message).__name__} {message.model_dump_json()}\n".encode()
+    kind = type(message)
+    return f"{kind.__module__}:{kind.__name__} {message.model_dump_json()}\n".encode()
 
 
 def decode(line: bytes) -> Frozen:
-    name, _, body = line.partition(b" ")
-    return _TYPES[name.decode()].model_validate_json(body)
+    full_name, _, body = line.partition(b" ")
+    module, _, name = full_name.decode().partition(":")
+    kind: type[Frozen] = getattr(importlib.import_module(module), name)
+    return kind.model_validate_json(body)
