@@ -13,6 +13,7 @@ from trt_agent.pipeline.gate.tolerances import min_agreement_for
 from trt_agent.pipeline.int8_support import CalibrationPlan, check_int8
 from trt_agent.pipeline.strategies import candidate_results, choose, next_config
 from trt_agent.pipeline.strategies.candidates import candidate_of, describe_candidates
+from trt_agent.protocol.events import Mismatch
 from trt_agent.report import Calibration, Int8Layer
 from trt_agent.store.downgrade import spec_for_first_release
 
@@ -26,7 +27,7 @@ MATMULS, CONVOLUTIONS = ("int8", "matmul"), ("int8", "convolution")
 
 
 def run(results, plan=PLAN, **keys):
-    """`results` has each latency, "wrong", "unbuildable", or a list of agreements."""
+    """`results` has each latency, "wrong", "nan", "unbuildable", or a list of agreements."""
     build, attempts = replace(prepared(**{"precision": "auto"} | keys), int8=plan), []
     while config := next_config(build, attempts):
         calibration, recipe = None, config.recipe
@@ -40,6 +41,9 @@ def run(results, plan=PLAN, **keys):
             attempt = builder_fails(config, "build-failed")
         elif result == "wrong":
             attempt = gate_finds(config, "accuracy-loss")
+        elif result == "nan":
+            nan = Mismatch(output="y", kind="nan", detail="")
+            attempt = gate_finds(config, "accuracy-loss", mismatches=[nan])
         elif isinstance(result, list):
             attempt = gate_finds(config, agreement=result[recipe.strictness])
         else:
@@ -74,6 +78,10 @@ def test_an_agreement_under_the_limit_is_improved_though_it_passes(agreements, k
     _, attempts = run({INT8: agreements}, precision="int8", min_agreement=0.95)
     assert len(attempts) == len(agreements)
     assert choose(attempts) is attempts[kept]
+
+
+def test_an_int8_engine_that_gives_nan_is_not_calibrated_again():
+    assert len(run({INT8: "nan"}, precision="int8")[1]) == 1
 
 
 def test_a_refused_int8_engine_gets_stricter_calibrations():

@@ -33,10 +33,11 @@ def builder_fails(config, code, needed=None, device_failures=0):
     return AttemptResult(config, built, None, faults, faults)
 
 
-def gate_finds(config, *codes, ranges=None, seconds=1.0, agreement=1.0):
+def gate_finds(config, *codes, ranges=None, seconds=1.0, agreement=1.0, mismatches=()):
     faults = tuple(error(code, "") for code in codes)
     latency, accuracy = Latency(p50_seconds=seconds), SimpleNamespace(agreement=agreement)
-    gate = SimpleNamespace(ranges=ranges, latency=latency, accuracy=accuracy)
+    trial = SimpleNamespace(results={"case": SimpleNamespace(mismatches=mismatches)})
+    gate = SimpleNamespace(ranges=ranges, latency=latency, accuracy=accuracy, trial=trial)
     return AttemptResult(config, BuilderResult(ENGINE), gate, faults, faults)
 
 

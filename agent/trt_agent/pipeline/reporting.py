@@ -150,7 +150,8 @@ def _describe_attempt(
 def _outcome(result: AttemptResult, chosen: AttemptResult) -> str:
     if result is chosen and result.passed:
         return "kept"
-    return next((found.code for found in (*result.faults, *errors(result.findings))), "slower")
+    codes = (found.code for found in (*result.faults, *errors(result.findings)))
+    return next(codes, "slower" if chosen.passed else "passed")
 
 
 def _recipe_as_built(attempt: AttemptResult) -> Recipe:

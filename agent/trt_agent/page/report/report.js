@@ -75,7 +75,7 @@ function candidatesCard({ attempts }) {
     formatSize(each.memory_bytes) ?? "–",
     formatSize(each.engine_bytes) ?? "–",
     formatAgreement(each.agreement) ?? "–",
-    each.outcome === "slower" ? "slower" : badge(each.outcome === "kept" ? "passed" : "error", each.outcome),
+    ["slower", "passed"].includes(each.outcome) ? each.outcome : badge(each.outcome === "kept" ? "passed" : "error", each.outcome),
   ]);
   return card("Precisions compared",
     table("Precisions compared", ["Precision", "Latency", "Memory", "Size", "Agreement", "Result"], rows));

@@ -23,9 +23,12 @@ def return_layers_to_fp16(prepared: Prepared, attempts: Sequence[AttemptResult])
 
 
 def _loses_too_much(prepared: Prepared, attempt: AttemptResult) -> bool:
-    """An agreement under the limit passes if the samples are few, but a better one may exist."""
-    if not attempt.passed:
-        return attempt.cause.name == "accuracy-loss"
+    """Return True if the engine's rounding loses too many answers."""
+    if attempt.gate and not attempt.passed:
+        # NaN or another type is a fault of the engine. Rounding can't cause it.
+        kinds = {m.kind for each in attempt.gate.trial.results.values() for m in each.mismatches}
+        return attempt.cause.name == "accuracy-loss" and kinds <= {"different"}
+    # With few samples an agreement under the limit passes, but a better one may exist.
     is_new = prepared.int8 and not prepared.int8.kept
     limit = prepared.context.limits.min_agreement
     return bool(is_new and limit and attempt.agreement is not None and attempt.agreement < limit)
