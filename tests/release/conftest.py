@@ -7,11 +7,15 @@ import pytest
 from tests.daemon.daemon import Daemon, save_model
 from tests.release.packages import with_engine_of
 from tests.release.site import Key, Proxy, RegistryServer
+from tests.support.shared import made_once
 
 
 @pytest.fixture(scope="session")
 def key(tmp_path_factory):
-    return Key(tmp_path_factory.mktemp("keys"), "lab")
+    def make_key(folder):
+        return Key(folder, "lab")
+
+    return made_once(tmp_path_factory, make_key)
 
 
 @pytest.fixture(scope="session")
@@ -29,15 +33,18 @@ class Exports:
 @pytest.fixture(scope="session")
 def exports(tmp_path_factory, key):
     """Two versions of `net`, which a daemon in the lab has built and exported."""
-    folder = tmp_path_factory.mktemp("lab")
-    files = Exports(*(folder / f"{name}.trtpkg" for name in ("v1", "v2", "bad")))
-    with closing(Daemon(folder).start()) as lab:
-        for seed, file in enumerate((files.v1, files.v2)):
-            assert lab.deploy(save_model(folder / "net.onnx", seed).read_bytes())["promoted"]
-            done = lab.cli("export", "net", "-o", file, "--key", key.private, "--label", file.stem)
-            assert done.returncode == 0, done.stdout + done.stderr
-    with_engine_of(files.v1, files.v2, files.bad, key)
-    return files
+
+    def export_twice(folder):
+        v1, v2, bad = (folder / f"{name}.trtpkg" for name in ("v1", "v2", "bad"))
+        with closing(Daemon(folder).start()) as lab:
+            for seed, file in enumerate((v1, v2)):
+                assert lab.deploy(save_model(folder / "net.onnx", seed).read_bytes())["promoted"]
+                flags = "-o", file, "--key", key.private, "--label", file.stem
+                done = lab.cli("export", "net", *flags)
+                assert done.returncode == 0, done.stdout + done.stderr
+        return v1, v2, with_engine_of(v1, v2, bad, key)
+
+    return Exports(*made_once(tmp_path_factory, export_twice))
 
 
 class Board(Daemon):

@@ -263,7 +263,7 @@ def test_a_kill_at_any_step_leaves_a_whole_engine_and_the_release_still_arrives(
             board.kill()
         whole = {package_in(exports.v1).engine, package.engine}
         assert sha256(board.plan.read_bytes()) in whole, step
-        board.start().pull()
+        board.start().post("models/net/pull")
         board.once(lambda model: model["state"] == "healthy" and board.runs() == "v2")
         assert_runs(board, large[0])
         assert board.metric("release_up_to_date") == 1, step

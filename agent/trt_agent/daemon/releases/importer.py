@@ -21,6 +21,8 @@ from trt_agent.spec.model import ModelSpec
 from trt_agent.spec.sizes import format_size
 from trt_agent.store.records import ImportedPackage
 
+_WAIT_SECONDS = 0.2
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -82,13 +84,15 @@ class Importer:
         ]
 
     def platform(self) -> Platform:
-        monitor = self._context.platform
+        """Return the device's platform. After a start, a build may be the one that finds it out."""
+        context, monitor = self._context, self._context.platform
         if monitor.is_outdated():
-            self._context.identify_platform()
+            context.identify_platform()
+        while not any(monitor.current) and not context.stopping.wait(_WAIT_SECONDS):
+            context.identify_platform()
         platform, findings = monitor.current
         if platform is None:
-            message = "The daemon has not yet found out which TensorRT and GPU it has."
-            raise Failure(*findings or [error("conflict", message, "Try again in a moment.")])
+            raise Failure(*findings or [error("interrupted", "The daemon was stopped.")])
         return platform
 
     def trust(self) -> object:
