@@ -1,4 +1,4 @@
-"""The datagram that an application sends. It is public: see docs/application.md."""
+"""The datagram that an application sends. It is public: see docs/client.md."""
 
 from typing import Annotated, Literal
 
