@@ -22,8 +22,8 @@ BLAME = {
 RETRY = {
     Retry.NEVER: "nothing",
     Retry.LATER: "waiting, because the machine's condition can change",
-    Retry.AFTER_RECLAIM: "freeing memory, then leaner builder settings, then waiting",
-    Retry.LEANER: "leaner builder settings, then waiting",
+    Retry.AFTER_RECLAIM: "freeing memory, then builder settings that need less, then waiting",
+    Retry.LEANER: "builder settings that need less memory, then waiting",
     Retry.MORE_WORKSPACE: "a larger workspace, then waiting",
 }
 
@@ -42,12 +42,12 @@ HEAD = f"""\
 Every problem is reported as a finding: a `code`, a `severity` (error, warning or info), a
 `message`, the `evidence` and a `fix`. The root cause comes first.
 
-- **Exit** is a command's exit status when its first error has that code. `explain` is about
-  another run, and exits with 1 for any error.
+- **Exit** is a command's exit status when its first error has that code. `explain` reports on
+  another program's run, so it exits with 1 for any error.
 - **Logs** marks the codes that [`explain`](explain.md) can find in a log.
-- **Blame** is what is at fault when the finding is an error:
+- **Blame** says what is at fault, if the finding is an error:
 {legend(Blame, BLAME)}
-- **Retry** is what can make the same build succeed on the same platform:
+- **Retry** says what can make the same build succeed on the same platform:
 {legend(Retry, RETRY)}
 - `accept` turns an error into a warning, except those marked as a crash.
 
