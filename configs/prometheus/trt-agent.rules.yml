@@ -29,7 +29,7 @@ groups:
           summary: "{{ $labels.model }} on {{ $labels.instance }} is unhealthy."
           runbook: docs/runbook.md#trtagentmodelunhealthy
 
-      # A build puts off every model's checks.
+      # No health check runs during a build.
       - alert: TrtAgentModelUnknown
         expr: |
           trt_agent_model_state{state="unknown"} == 1
@@ -37,7 +37,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.model }} on {{ $labels.instance }} has no recent proof that it works."
+          summary: "{{ $labels.model }} on {{ $labels.instance }} has not passed a health check recently."
           runbook: docs/runbook.md#trtagentmodelunknown
 
       - alert: TrtAgentBuildFailed
@@ -56,7 +56,7 @@ groups:
           summary: "{{ $labels.instance }} can't pull releases of {{ $labels.model }}."
           runbook: docs/runbook.md#trtagentpullfailing
 
-      # Whoever asked for a rollback knows of it.
+      # A rollback on request is left out, because the operator knows about it.
       - alert: TrtAgentRolledBack
         expr: increase(trt_agent_rollbacks_total{reason!="request"}[1h]) > 0
         labels: {severity: warning}
@@ -75,7 +75,36 @@ groups:
           summary: "{{ $labels.model }} on {{ $labels.instance }} is held on an earlier engine."
           runbook: docs/runbook.md#trtagentmodelheld
 
-      # The two workspace gauges won't do: a leaner retry lowers the limit on purpose.
+      # With rollback_if, a new engine is rolled back long before this fires.
+      - alert: TrtAgentApplicationErrors
+        expr: |
+          sum without (engine) (rate(trt_agent_application_errors_total[5m]))
+          / sum without (engine) (rate(trt_agent_application_calls_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.model }} on {{ $labels.instance }} fail."
+          runbook: docs/runbook.md#trtagentapplicationerrors
+
+      # The client tries again at least every 10 minutes. One failure leaves the window too soon to fire.
+      - alert: TrtAgentApplicationCannotLoad
+        expr: sum without (engine) (increase(trt_agent_application_failed_loads_total[15m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "The application on {{ $labels.instance }} can't load the engine of {{ $labels.model }}."
+          runbook: docs/runbook.md#trtagentapplicationcannotload
+
+      # The same limit as the finding engines-do-not-fit.
+      - alert: TrtAgentEnginesDoNotFit
+        expr: sum without (model) (trt_agent_engine_memory_bytes) > 0.9 * trt_agent_memory_total_bytes
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The engines on {{ $labels.instance }} need {{ $value | humanize1024 }}B together, which is too much."
+          runbook: docs/runbook.md#trtagentenginesdonotfit
+
+      # This doesn't compare the two workspace gauges, because a retry may lower the limit on purpose.
       - alert: TrtAgentWorkspaceMismatch
         expr: increase(trt_agent_findings_total{code="workspace-mismatch"}[1h]) > 0
         labels: {severity: warning}
@@ -104,7 +133,7 @@ groups:
           summary: "The new engine of {{ $labels.model }} on {{ $labels.instance }} is slower than the one before."
           runbook: docs/runbook.md#trtagentslowerengine
 
-      # A build is meant to use what there is.
+      # A build is expected to use most of the memory.
       - alert: TrtAgentMemoryLow
         expr: |
           trt_agent_memory_available_bytes / trt_agent_memory_total_bytes < 0.1

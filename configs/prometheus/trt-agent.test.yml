@@ -98,7 +98,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, model: net, state: unknown}
             exp_annotations:
-              summary: net on a has no recent proof that it works.
+              summary: net on a has not passed a health check recently.
               runbook: docs/runbook.md#trtagentmodelunknown
 
   - name: BuildFailed, until a build succeeds
@@ -155,6 +155,71 @@ tests:
             exp_annotations:
               summary: net on a is held on an earlier engine.
               runbook: docs/runbook.md#trtagentmodelheld
+
+  - name: ApplicationErrors, a few errors and an idle application are no alarm
+    interval: 1m
+    input_series:
+      - series: trt_agent_application_calls_total{instance="a", model="net", engine="1"}
+        values: 0+600x20
+      - series: trt_agent_application_errors_total{instance="a", model="net", engine="1"}
+        values: 0+150x20
+      - series: trt_agent_application_calls_total{instance="b", model="net", engine="1"}
+        values: 0+600x20
+      - series: trt_agent_application_errors_total{instance="b", model="net", engine="1"}
+        values: 0+6x20
+      - series: trt_agent_application_calls_total{instance="c", model="net", engine="1"}
+        values: 9x20
+      - series: trt_agent_application_errors_total{instance="c", model="net", engine="1"}
+        values: 9x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TrtAgentApplicationErrors, exp_alerts: []}
+      - eval_time: 12m
+        alertname: TrtAgentApplicationErrors
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, model: net}
+            exp_annotations:
+              summary: 25% of the calls to net on a fail.
+              runbook: docs/runbook.md#trtagentapplicationerrors
+
+  - name: ApplicationCannotLoad, it fires between slow retries, and not for one failure
+    interval: 1m
+    input_series:
+      - series: trt_agent_application_failed_loads_total{instance="a", model="net", engine="2", reason="memory"}
+        values: 0 1x9 2x9 3x9 4x9
+      - series: trt_agent_application_failed_loads_total{instance="b", model="net", engine="2", reason="error"}
+        values: 0 1x39
+    alert_rule_test:
+      - {eval_time: 20m, alertname: TrtAgentApplicationCannotLoad, exp_alerts: []}
+      - eval_time: 30m
+        alertname: TrtAgentApplicationCannotLoad
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, model: net, reason: memory}
+            exp_annotations:
+              summary: The application on a can't load the engine of net.
+              runbook: docs/runbook.md#trtagentapplicationcannotload
+
+  - name: EnginesDoNotFit, the models of one device are added up
+    interval: 1m
+    input_series:
+      - series: trt_agent_memory_total_bytes{instance="a"}
+        values: 4294967296x15
+      - series: trt_agent_engine_memory_bytes{instance="a", model="net"}
+        values: 2147483648x15
+      - series: trt_agent_engine_memory_bytes{instance="a", model="other"}
+        values: 2147483648x15
+      - series: trt_agent_memory_total_bytes{instance="b"}
+        values: 4294967296x15
+      - series: trt_agent_engine_memory_bytes{instance="b", model="net"}
+        values: 2147483648x15
+    alert_rule_test:
+      - {eval_time: 9m, alertname: TrtAgentEnginesDoNotFit, exp_alerts: []}
+      - eval_time: 10m
+        alertname: TrtAgentEnginesDoNotFit
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: The engines on a need 4GiB together, which is too much.
+              runbook: docs/runbook.md#trtagentenginesdonotfit
 
   - name: WorkspaceMismatch, only for that finding
     interval: 1m

@@ -61,8 +61,10 @@ def test_a_model_is_seen_from_its_build_to_its_fault_and_its_removal(tmp_path, d
     assert promtool("check", "metrics", input=daemon.http.get("/metrics").text) == ""
     assert prometheus.firing() == set()
     of_trouble = [t for t in queries() if re.search("ALERTS|findings_total", t["expr"])]
-    # tests/release/test_fleet.py has the releases.
-    usual = [t for t in queries() if t not in of_trouble and "_release_" not in t["expr"]]
+    # tests/release/test_fleet.py has the releases and the polls.
+    usual = [
+        t for t in queries() if t not in of_trouble and not re.search("_release_|_pull_", t["expr"])
+    ]
     assert unanswered(prometheus, usual) == []
 
     # With its ONNX whole, the daemon would mend the engine before anyone was told.
