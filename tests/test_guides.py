@@ -34,6 +34,11 @@ SET_UP = (
 # These make the service read its config. scripts/test-systemd runs the real ones.
 RELOAD = ("scripts/install", "systemctl reload trt-agent")
 
+FAILING = """failing (float[batch, 3, 16, 16] images) => (float[batch, 3, 16, 16] y) {
+    a = Relu(images)
+    [faulty] y = Sigmoid(a)
+}"""
+
 
 def detector(last_node):
     return models.make(
@@ -74,8 +79,9 @@ class Reader:
             "/var/lib/trt-agent": str(self.daemon.state),
             "/etc/trt-agent/config.yaml": str(self.daemon.config),
         }
-        for name, last_node in (("detector", "v1"), ("detector-v2", "v2"), ("failing", "faulty")):
+        for name, last_node in (("detector", "v1"), ("detector-v2", "v2")):
             models.save(detector(last_node), folder / f"{name}.onnx")
+        models.save(models.make(FAILING), folder / "failing.onnx")
         pictures(folder / "photos", 8)
         (folder / "build.log").write_text("[E] [TRT] Cuda Runtime (out of memory)\n")
 
