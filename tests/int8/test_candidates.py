@@ -33,7 +33,11 @@ def run(results, plan=PLAN, **keys):
         calibration, recipe = None, config.recipe
         if config.precision == "int8" and plan:
             calibration = Calibration(
-                key="key", inputs=(), layers=LAYERS, percentile=100, strictness=recipe.strictness
+                key="key",
+                inputs=(),
+                layers=LAYERS,
+                percentile=100,
+                error=recipe.max_int8_error or 0.1,
             )
             config = replace(config, int8_layers=calibration.in_int8(recipe.int8_only))
         result = results[config.precision, recipe.int8_only]
@@ -45,7 +49,7 @@ def run(results, plan=PLAN, **keys):
             nan = Mismatch(output="y", kind="nan", detail="")
             attempt = gate_finds(config, "accuracy-loss", mismatches=[nan])
         elif isinstance(result, list):
-            attempt = gate_finds(config, agreement=result[recipe.strictness])
+            attempt = gate_finds(config, agreement=result[len(attempts)])
         else:
             attempt = gate_finds(config, seconds=result)
         attempts.append(replace(attempt, calibration=calibration))
@@ -80,13 +84,19 @@ def test_an_agreement_under_the_limit_is_improved_though_it_passes(agreements, k
     assert choose(attempts) is attempts[kept]
 
 
+@pytest.mark.parametrize(("agreement", "error"), [(0.1, 0.05), (0.9, 0.0707), (0.949, 0.09)])
+def test_the_lower_the_agreement_the_more_the_error_is_cut(agreement, error):
+    _, attempts = run({INT8: [agreement, 1]}, precision="int8", min_agreement=0.95)
+    assert attempts[1].config.recipe.max_int8_error == pytest.approx(error, abs=1e-4)
+
+
 def test_an_int8_engine_that_gives_nan_is_not_calibrated_again():
     assert len(run({INT8: "nan"}, precision="int8")[1]) == 1
 
 
 def test_a_refused_int8_engine_gets_stricter_calibrations():
     _, attempts = run({INT8: "wrong"}, precision="int8")
-    assert [each.config.recipe.strictness for each in attempts][:4] == [0, 1, 2, 3]
+    assert [each.calibration.error for each in attempts][:4] == [0.1, 0.05, 0.025, 0.0125]
     assert not choose(attempts).passed
 
 

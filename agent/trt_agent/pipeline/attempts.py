@@ -58,7 +58,7 @@ def run_attempt(
             workers.reclaim(prepared.spec.onnx)
         with workers.within(config.budgets):
             if awaits_calibration(prepared, config):
-                calibration = calibrator.calibrate(config.recipe.strictness)
+                calibration = calibrator.calibrate(config.recipe.max_int8_error)
                 config = replace(config, int8_layers=_int8_layers(calibration, config.recipe))
             built = run_builder(prepared, config, workers, path)
             if not built.engine:

@@ -34,15 +34,15 @@ class Calibrator:
         """The strictest result so far. It may come from an earlier build."""
         self.findings: tuple[Finding, ...] = ()
 
-    def calibrate(self, strictness: int) -> Calibration:
-        """Return a result that is at least this strict. Raises Failure if there is none."""
-        if self.latest:
+    def calibrate(self, max_error: float | None) -> Calibration:
+        """Return a result with no larger error than this. Raises Failure if there is none."""
+        if self.latest and (max_error is None or self.latest.error <= max_error):
             self._workers.log("A calibration of the same model and inputs is used again")
-        while not self.latest or self.latest.strictness < strictness:
-            self.latest = self._run(self.latest)
+        else:
+            self.latest = self._run(max_error)
         return self.latest
 
-    def _run(self, refused: Calibration | None) -> Calibration:
+    def _run(self, max_error: float | None) -> Calibration:
         plan, context = self._prepared.int8, self._prepared.context
         assert plan
         assert context.min_agreement is not None
@@ -60,7 +60,8 @@ class Calibrator:
                 min_agreement=context.min_agreement,
                 key=plan.key,
                 inputs=tuple(plan.files),
-                refused=refused,
+                max_error=max_error,
+                refused=self.latest,
             )
             run = self._workers.run("calibrate", request)
         self.findings += tuple(run.notes)

@@ -44,5 +44,6 @@ class CalibrateRequest(Request):
     min_agreement: float
     key: str
     inputs: tuple[str, ...]
+    max_error: float | None = None
     refused: Calibration | None = None
-    """An earlier result. Its ranges are used again, and the new error must be clearly smaller."""
+    """An earlier result, whose error was above `max_error`. Its ranges are used again."""

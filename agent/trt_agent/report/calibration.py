@@ -39,8 +39,6 @@ class Calibration(Frozen):
     """The layers that do too much harm in INT8, the worst first."""
     error: float = 0
     """The relative error of the outputs on the samples that it saw."""
-    strictness: int = 0
-    """How often the error was made smaller, because the gate had refused the engine."""
 
     def in_int8(self, only: LayerKind | None = None) -> dict[str, Int8Layer]:
         return {

@@ -93,8 +93,8 @@ class Recipe(Frozen):
     """What `precision: auto` chose. None is the spec's own precision."""
     int8_only: LayerKind | None = None
     """The only kind of layer that a calibrated engine runs in INT8. None is both."""
-    strictness: int = 0
-    """The least `Calibration.strictness` that is needed."""
+    max_int8_error: float | None = None
+    """The largest `Calibration.error` to accept, after an engine that agreed too little."""
     workspace_bytes: int | None = None
     optimization_level: int | None = None
     repairs: tuple[Repair | Rewrite, ...] = ()

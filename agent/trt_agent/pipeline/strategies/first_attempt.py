@@ -34,7 +34,9 @@ def _remembered(prepared: Prepared, new: Recipe) -> Recipe | None:
         return None
     if earlier.gate_key != prepared.header.gate_key:
         # Under another test, another precision may be the fastest that passes.
-        recipe = recipe.model_copy(update={"precision": None, "int8_only": None, "strictness": 0})
+        recipe = recipe.model_copy(
+            update=dict.fromkeys(("precision", "int8_only", "max_int8_error"))
+        )
     then = next((sample.available_bytes for sample in earlier.memory.timeline), None)
     if not (memory and then and memory.available_bytes > then + _CLEARLY_MORE):
         return recipe

@@ -1,5 +1,6 @@
 """Returns more layers to FP16 when a calibrated engine agrees too little, and describes the mix."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from trt_agent.findings import Finding, info, warning
@@ -7,19 +8,27 @@ from trt_agent.pipeline.attempts import AttemptResult
 from trt_agent.pipeline.prepare import Prepared
 from trt_agent.report import Recipe
 
-_MAX_STRICTNESS = 5
+_MAX_ATTEMPTS = 6
+_LARGEST_STEP, _SMALLEST_STEP = 0.5, 0.9
+"""The part of a calibration's error that the next one may have."""
 _LITTLE = 0.5
 
 
 def return_layers_to_fp16(prepared: Prepared, attempts: Sequence[AttemptResult]) -> Recipe | None:
-    """The gate says only that the error is too large. The CPU chooses the layers, as before."""
+    """The gate's agreement says how much less error is needed. The CPU chooses the layers."""
     last = attempts[-1]
     if not last.calibration or not last.gate or not _loses_too_much(prepared, last):
         return None
-    has_inputs = prepared.int8 and prepared.int8.files
-    if not has_inputs or last.calibration.strictness >= _MAX_STRICTNESS:
+    if not (prepared.int8 and prepared.int8.files) or len(attempts) >= _MAX_ATTEMPTS:
         return None
-    return last.config.recipe.model_copy(update={"strictness": last.calibration.strictness + 1})
+    # The answers that are lost grow about as the square of the error.
+    allowed, lost = 1 - (prepared.context.min_agreement or 0), 1 - (last.agreement or 0)
+    step = (
+        min(max(math.sqrt(allowed / lost), _LARGEST_STEP), _SMALLEST_STEP)
+        if lost
+        else _LARGEST_STEP
+    )
+    return last.config.recipe.model_copy(update={"max_int8_error": step * last.calibration.error})
 
 
 def _loses_too_much(prepared: Prepared, attempt: AttemptResult) -> bool:

@@ -11,6 +11,8 @@ from trt_agent.worker.calibration.simulation import Loss, Simulation
 Layers = Mapping[str, Int8Layer]
 
 _RANKING_BATCHES = 6
+_CLIPPING_PENALTY = 1.25
+"""Inputs that calibration has not seen lose more from a clipped range than these inputs do."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class Choice:
     percentile: float
     fp16_layers: tuple[str, ...]
     loss: Loss
+
+    @property
+    def expected_harm(self) -> float:
+        return self.loss.harm * (_CLIPPING_PENALTY if self.percentile < 100 else 1)
 
 
 def search(
@@ -35,7 +41,7 @@ def search(
 
     def best(fp16: tuple[str, ...]) -> Choice:
         choices = [attempt(percentile, fp16) for percentile in options]
-        return min(choices, key=lambda each: (not is_enough(each.loss), each.loss.harm))
+        return min(choices, key=lambda each: (not is_enough(each.loss), each.expected_harm))
 
     if is_enough((whole := best(())).loss):
         return whole

@@ -37,8 +37,6 @@ from trt_agent.worker.graph.rewrites.targets import onnxruntime
 ResultT = TypeVar("ResultT")
 
 _SEARCH_BATCHES = 64
-_STRICTER = 0.75
-"""The part of a refused calibration's error that the next one may have."""
 _LEAST_SHARE = 0.05
 """Layers that do less of the work than this gain too little for their risk, and stay in FP16."""
 
@@ -56,7 +54,7 @@ def calibrate(request: CalibrateRequest, channel: Channel) -> None:
             else job.measure_layers(simulation.batches, step(0.1, 0.5))
         )
         # The samples that judge the engine are others, so half of the allowed loss is spared.
-        least, most = (1 + request.min_agreement) / 2, _STRICTER * refused.error if refused else 1
+        least, most = (1 + request.min_agreement) / 2, request.max_error or 1
 
         def is_enough(loss: Loss) -> bool:
             return loss.agreement >= least and loss.error <= most
@@ -73,7 +71,6 @@ def calibrate(request: CalibrateRequest, channel: Channel) -> None:
         percentile=choice.percentile,
         fp16_layers=choice.fp16_layers,
         error=choice.loss.error,
-        strictness=refused.strictness + 1 if refused else 0,
     )
     channel.send(result)
 
