@@ -119,7 +119,8 @@ def test_nothing_is_calibrated_on_noise(cpu, photos):
     assert "no values for state" in finding(report, "int8-calibration-missing").message
 
 
-def test_a_sample_with_nan_is_named(cpu, tmp_path):
-    np.save(tmp_path / "broken.npy", np.full((1, 3, 16, 16), np.nan, np.float32))
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_sample_with_nan_or_infinity_is_named(cpu, tmp_path, value):
+    np.save(tmp_path / "broken.npy", np.full((1, 3, 16, 16), value, np.float32))
     report = cpu.build(embedder(), precision="int8", calibrate=tmp_path / "broken.npy")
     assert "broken.npy" in str(finding(report, "bad-sample"))

@@ -14,7 +14,7 @@ from trt_agent.pipeline.int8_support import CalibrationPlan, check_int8
 from trt_agent.pipeline.strategies import candidate_results, choose, next_config
 from trt_agent.pipeline.strategies.candidates import candidate_of, describe_candidates
 from trt_agent.protocol.events import Mismatch
-from trt_agent.report import Calibration, Int8Layer
+from trt_agent.report import Calibration, Int8Layer, Report
 from trt_agent.store.downgrade import spec_for_first_release
 
 PLAN = CalibrationPlan("key", {"hash": Path("photo.png")}, None)
@@ -134,8 +134,20 @@ def test_int8_without_one_source_of_scales_is_refused(keys, code, words):
 
 
 def test_every_candidate_takes_the_test_of_the_lowest_precision():
-    assert min_agreement_for(spec(precision="auto", calibrate="/photos"), model()) == 0.95
-    assert min_agreement_for(spec(precision="auto"), model()) is None
+    plain = prepared(precision="auto").context
+    calibrated = replace(plain, is_calibrated=True)
+    assert (plain.min_agreement, plain.tolerances.rtol) == (None, 0.05)
+    assert (calibrated.min_agreement, calibrated.tolerances.rtol) == (0.95, 0.2)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "candidates"), [("slower", 1), ("builder-bug", 1), ("timeout", 4), ("memory-low", 4)]
+)
+def test_a_choice_is_remembered_only_if_the_comparison_was_finished(outcome, candidates):
+    attempts = [{"outcome": "kept"}, {"outcome": outcome}]
+    earlier = Report(status="verified", recipe={"precision": "fp16"}, attempts=attempts)
+    results = dict.fromkeys([FP16, INT8, MATMULS, CONVOLUTIONS], 1)
+    assert len(tried(run(results, earlier=earlier)[1])) == candidates
 
 
 def test_release_0_1_is_told_the_precision_that_auto_chose():

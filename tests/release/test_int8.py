@@ -42,6 +42,7 @@ def test_what_calibrates_is_part_of_the_build_and_what_judges_is_not(boards, onn
         return board.finished(board.post("models/net/builds"))
 
     pictures(unseen, 1, seed=2)
+    (seen / ".DS_Store").write_text("no photo")
     build = rebuild()
     assert (build["action"], build["report"]["accuracy"]["samples"]) == ("verified", 3)
     assert "calibrated" in codes(build["report"])

@@ -11,7 +11,7 @@ from trt_agent.hashing import file_hash
 from trt_agent.report import Source
 from trt_agent.spec.config import ModelEntry
 from trt_agent.spec.model import ModelSpec, PortableSpec
-from trt_agent.spec.sample_files import select_calibration
+from trt_agent.spec.sample_files import select_calibration, select_samples
 from trt_agent.store.compatibility import fingerprint
 from trt_agent.store.model_store import ModelStore
 from trt_agent.store.records import Origin, Upload
@@ -39,11 +39,10 @@ def take_snapshot(
         build_files.append(_keep(store, spec.calibration_cache, "int8-calibration-missing"))
         origin = origin.model_copy(update={"calibration_cache": build_files[-1]})
     samples = _input_hashes(spec.samples, origin.samples)
-    calibrate = _input_hashes(select_calibration(spec.calibrate).used, origin.calibrate)
-    if spec.may_calibrate and (calibrate or samples):
+    if spec.may_calibrate and (samples or spec.calibrate or origin.calibrate):
         origin = origin.model_copy(update={"is_float": _is_float(store, model, origin)})
         if origin.is_float:
-            build_files.append(identity.scales_hash(spec, calibrate or samples))
+            build_files.append(identity.scales_hash(spec, _calibration_hashes(origin)))
     gate_files = [*samples, *filter(None, [origin.reference]), *origin.reference_weights.values()]
     revision = identity.make_revision(spec, origin.source, build_files, gate_files)
     return SpecSnapshot(
@@ -127,6 +126,12 @@ def _is_float(store: Store, model: ModelStore, origin: Origin) -> bool | None:
             if blame_of(failure.findings) is not Blame.INPUT:
                 raise
             return None  # The build will say what is wrong with the file.
+
+
+def _calibration_hashes(origin: Origin) -> list[str]:
+    """Hash the files that may calibrate. Any other file in their folders changes no engine."""
+    given = _input_hashes(select_calibration(origin.spec.calibrate).used, origin.calibrate)
+    return given or _input_hashes(select_samples(origin.spec.samples).used, origin.samples)
 
 
 def _input_hashes(local: Iterable[Path], uploaded: Mapping[str, str]) -> list[str]:

@@ -10,6 +10,7 @@ from trt_agent.findings import Finding, warning
 from trt_agent.identity import calibration_candidates, sample_hash
 from trt_agent.pipeline import preflight
 from trt_agent.protocol.model import ModelInfo
+from trt_agent.runner.job import Job
 from trt_agent.runner.workers import Workers
 from trt_agent.spec.model import ModelSpec
 from trt_agent.spec.sample_files import MAX_SAMPLES, even_spread, select_samples
@@ -40,6 +41,13 @@ def judged_on(
     narrowed = preflight.ask_model(workers, spec)
     unused = model.unused_samples | narrowed.unused_samples
     return spec, narrowed.model_copy(update={"unused_samples": unused}), findings
+
+
+def judging_samples(spec: ModelSpec, seen: Collection[str], job: Job) -> tuple[Path, ...]:
+    """Return the usable samples that judge a calibrated engine."""
+    workers = preflight.open_workers(spec, job, spec.timeout)
+    narrowed, model, _ = judged_on(spec, preflight.ask_model(workers, spec), seen, workers)
+    return tuple(path for path in narrowed.samples if str(path) not in model.unused_samples)
 
 
 def held_out(

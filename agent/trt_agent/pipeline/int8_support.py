@@ -9,7 +9,7 @@ from trt_agent.findings import Finding, error, warning
 from trt_agent.pipeline.advice import one_of
 from trt_agent.pipeline.held_out import calibration_files
 from trt_agent.protocol.model import Machine, ModelInfo
-from trt_agent.report import Calibration, Source
+from trt_agent.report import Calibration, Report, Source
 from trt_agent.runner.job import Known
 from trt_agent.spec.model import ModelSpec
 
@@ -39,9 +39,15 @@ def plan_calibration(
     key = identity.calibration_key(spec, source, list(files))
     if (given := known.calibration) and given.key != key:
         return CalibrationPlan(given.key, {}, given)
-    earlier = known.earlier.calibration if known.earlier else None
-    kept = given or (earlier if earlier and earlier.key == key else None)
-    return CalibrationPlan(key, files, kept) if files else None
+    return CalibrationPlan(key, files, given or _reusable(known.earlier, key, spec)) if files else None
+
+
+def _reusable(report: Report | None, key: str, spec: ModelSpec) -> Calibration | None:
+    if not report or not (calibration := report.calibration) or calibration.key != key:
+        return None
+    # A limit that one test called for may be too strict for another.
+    is_free = calibration.max_error is None or report.gate_key == identity.gate_key(spec)
+    return calibration if is_free else None
 
 
 def why_no_int8(

@@ -233,13 +233,13 @@ def _context(
 ) -> GateContext:
     """Assume of the model's axes what its build assumed, so that the same shapes are tried."""
     profiles = interface.profiles
-    if known.earlier and known.earlier.calibration:  # also where the samples were left behind
-        spec = spec.model_copy(update={"precision": "int8"})
     if model.has_graph:
         model = model.model_copy(update={"inputs": without_false_symbols(model.inputs, profiles)})
         assumed = complete_shapes(spec.model_copy(update={"shapes": profiles}), model).spec
         spec = spec.model_copy(update={"multiple_of": assumed.multiple_of})
-    return GateContext(spec, file, model, profiles, engine.backend, known.active).knowing(known)
+    is_calibrated = bool(known.earlier and known.earlier.calibration)
+    context = GateContext(spec, file, model, profiles, engine.backend, known.active, is_calibrated=is_calibrated)
+    return context.knowing(known)
 
 
 def _under_test(

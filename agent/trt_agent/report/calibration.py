@@ -39,6 +39,8 @@ class Calibration(Frozen):
     """The layers that do too much harm in INT8, the worst first."""
     error: float = 0
     """The relative error of the outputs on the samples that it saw."""
+    max_error: float | None = None
+    """The limit on that error, if the gate had found too little agreement without one."""
 
     def in_int8(self, only: LayerKind | None = None) -> dict[str, Int8Layer]:
         return {

@@ -13,7 +13,7 @@ from trt_agent.daemon.model import ManagedModel
 from trt_agent.daemon.snapshot import repair_blobs
 from trt_agent.findings import Failure, Finding, Frozen, error, errors, warning
 from trt_agent.hashing import Digest, sha256_of
-from trt_agent.pipeline.held_out import held_out
+from trt_agent.pipeline.held_out import judging_samples
 from trt_agent.release.package import Package
 from trt_agent.report import Platform, Report
 from trt_agent.spec.model import ModelSpec, PortableSpec
@@ -115,7 +115,7 @@ class Exporter:
             paths = select_samples(origin.spec.samples).used
             if built.calibration:
                 spec = context.store.blobs.lay_out(origin, job.folder.parent)
-                stored, (paths, _) = {}, held_out(spec, built.calibration.inputs)
+                stored, paths = {}, judging_samples(spec, built.calibration.inputs, job)
             named = name_samples(paths, start=len(stored))
             return stored | {name: self._keep(path) for name, path in named}
 

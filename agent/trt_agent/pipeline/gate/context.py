@@ -29,6 +29,8 @@ class GateContext:
     active_engine: Path | None = None
     passed_before: Report | None = None
     """The report of the same engine, or of one from the same source. Its limits still apply."""
+    is_calibrated: bool = False
+    """INT8 by calibration is among the precisions, so its limits apply to all of them."""
 
     def knowing(self, known: Known) -> "GateContext":
         """Return this context with what earlier jobs have learned."""
@@ -49,7 +51,7 @@ class GateContext:
 
     @property
     def min_agreement(self) -> float | None:
-        return min_agreement_for(self.spec, self.model)
+        return min_agreement_for(self._at_lowest_precision, self.model)
 
     @property
     def has_own_tolerance(self) -> bool:
@@ -73,7 +75,11 @@ class GateContext:
 
     @property
     def tolerances(self) -> Tolerances:
-        return tolerances_for(self.spec, self.model, self.backend)
+        return tolerances_for(self._at_lowest_precision, self.model, self.backend)
+
+    @property
+    def _at_lowest_precision(self) -> ModelSpec:
+        return self.spec.model_copy(update={"precision": "int8"} if self.is_calibrated else {})
 
     @property
     def has_samples(self) -> bool:

@@ -16,8 +16,7 @@ def lowest_precision(spec: ModelSpec, model: ModelInfo) -> Precision:
     """Return the precision whose limits apply. Every candidate of `auto` takes the same test."""
     if spec.precision != "auto":
         return spec.precision
-    calibrates = spec.may_calibrate and model.is_float and (model.samples or spec.calibrate)
-    return "int8" if calibrates or spec.calibration_cache or model.is_quantised else "fp16"
+    return "int8" if spec.calibration_cache or model.is_quantised else "fp16"
 
 
 def tolerances_for(spec: ModelSpec, model: ModelInfo, backend: BackendName) -> Tolerances:

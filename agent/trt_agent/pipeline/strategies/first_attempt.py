@@ -1,9 +1,10 @@
 """The recipe of the first attempt: the one that worked last time, or else a new one."""
 
+from trt_agent.findings import CODES, Blame
 from trt_agent.pipeline.budgets import may_stream_weights, weights_exceed
 from trt_agent.pipeline.prepare import Prepared
 from trt_agent.pipeline.strategies.repairs import with_repair
-from trt_agent.report import Recipe
+from trt_agent.report import Recipe, Report
 from trt_agent.spec.sizes import MiB
 
 _CLEARLY_MORE = 256 * MiB
@@ -32,8 +33,8 @@ def _remembered(prepared: Prepared, new: Recipe) -> Recipe | None:
         return None
     if "weight-streaming" in recipe.repairs and not may_stream_weights(prepared.spec):
         return None
-    if earlier.gate_key != prepared.header.gate_key:
-        # Under another test, another precision may be the fastest that passes.
+    if earlier.gate_key != prepared.header.gate_key or _was_cut_short(earlier):
+        # Another precision may now be the fastest that passes.
         recipe = recipe.model_copy(
             update=dict.fromkeys(("precision", "int8_only", "max_int8_error"))
         )
@@ -49,3 +50,9 @@ def _remembered(prepared: Prepared, new: Recipe) -> Recipe | None:
             "reserve_lifted": False,
         }
     )
+
+
+def _was_cut_short(report: Report) -> bool:
+    """Return True if a precision went unmeasured, such as for lack of time or memory."""
+    causes = (CODES.get(attempt.outcome or "") for attempt in report.attempts)
+    return any(cause and cause.blame in (Blame.RESOURCES, Blame.AGENT) for cause in causes)

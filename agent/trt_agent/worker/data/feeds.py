@@ -112,12 +112,12 @@ class Feeds:
             return first.inputs, first.expected
         order = (case.row + np.arange(case.batch)) % rows
         inputs = first.inputs | {
-            name: np.concatenate([sample.inputs[name] for sample in taken])[order]
+            name: _joined([sample.inputs[name] for sample in taken])[order]
             for name in case.batched
             if name in first.inputs
         }
         expected = {
-            name: np.concatenate([sample.expected[name] for sample in taken])[order]
+            name: _joined([sample.expected[name] for sample in taken])[order]
             for name, values in first.expected.items()
             if all(
                 name in sample.expected
@@ -185,3 +185,8 @@ class Feeds:
                     row if tensor.name in case.batched else row.repeat(shape[0], 0)
                 )
         return Sample(path, inputs)
+
+
+def _joined(parts: list[Array]) -> Array:
+    """Concatenate arrays. A single one is not copied, since it may be a large mapped file."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -120,7 +120,7 @@ def _read_file(path: Path) -> Arrays | None:
     with path.open("rb") as file:
         head = file.read(6)
     if head == b"\x93NUMPY":
-        return {path.stem: np.load(path)}
+        return {path.stem: np.asarray(np.load(path, mmap_mode="r"))}  # it may hold many rows
     if head.startswith(b"PK"):
         with np.load(path) as archive:
             members = dict(archive)
@@ -183,7 +183,7 @@ def _as_input(path: Path, tensor: Tensor, values: Array) -> Array:
         )
     if _is_numeric(tensor, values):
         with np.errstate(all="ignore"):
-            converted = values.astype(tensor.dtype)
-        if "float" in tensor.dtype or (converted == values).all():
+            converted = values.astype(tensor.dtype, copy=False)
+        if "float" in tensor.dtype or converted is values or (converted == values).all():
             return converted
     raise _cannot_hold(path, tensor, values)

@@ -71,6 +71,7 @@ def calibrate(request: CalibrateRequest, channel: Channel) -> None:
         percentile=choice.percentile,
         fp16_layers=choice.fp16_layers,
         error=choice.loss.error,
+        max_error=request.max_error,
     )
     channel.send(result)
 
@@ -172,8 +173,9 @@ def _run_sample(
     run: Callable[[Arrays], ResultT], batch: CalibrationBatch, inputs: Arrays
 ) -> ResultT:
     try:
-        if any(is_float(values) and np.isnan(values).any() for values in inputs.values()):
-            raise RunFailed("the sample holds NaN")
+        # Minus infinity may be a mask.
+        if any(is_float(values) and not (values < np.inf).all() for values in inputs.values()):
+            raise RunFailed("the sample holds NaN or infinity")
         return run(inputs)
     except RunFailed as problem:
         message = f"The model can't be calibrated on {batch.path}, at {batch.case}."
