@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from tests.pipeline.test_strategies import builder_fails, gate_finds
 from tests.support.prepared import ORIN, model, prepared, spec
-from trt_agent.pipeline.gate.tolerances import min_agreement_for
 from trt_agent.pipeline.int8_support import CalibrationPlan, check_int8
 from trt_agent.pipeline.strategies import candidate_results, choose, next_config
 from trt_agent.pipeline.strategies.candidates import candidate_of, describe_candidates
@@ -141,7 +140,8 @@ def test_every_candidate_takes_the_test_of_the_lowest_precision():
 
 
 @pytest.mark.parametrize(
-    ("outcome", "candidates"), [("slower", 1), ("builder-bug", 1), ("timeout", 4), ("memory-low", 4)]
+    ("outcome", "candidates"),
+    [("slower", 1), ("builder-bug", 1), ("timeout", 4), ("memory-low", 4)],
 )
 def test_a_choice_is_remembered_only_if_the_comparison_was_finished(outcome, candidates):
     attempts = [{"outcome": "kept"}, {"outcome": outcome}]

@@ -39,7 +39,9 @@ def plan_calibration(
     key = identity.calibration_key(spec, source, list(files))
     if (given := known.calibration) and given.key != key:
         return CalibrationPlan(given.key, {}, given)
-    return CalibrationPlan(key, files, given or _reusable(known.earlier, key, spec)) if files else None
+    return (
+        CalibrationPlan(key, files, given or _reusable(known.earlier, key, spec)) if files else None
+    )
 
 
 def _reusable(report: Report | None, key: str, spec: ModelSpec) -> Calibration | None:

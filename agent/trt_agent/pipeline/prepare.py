@@ -83,7 +83,9 @@ def prepare(
         )
         spec, model, split = judged_on(shapes.spec, model, int8.seen if int8 else None, workers)
         model = model.model_copy(update={"inputs": without_false_symbols(model.inputs, profiles)})
-        context = GateContext(spec, file, model, profiles, platform.backend, known.active, is_calibrated=bool(int8))
+        context = GateContext(
+            spec, file, model, profiles, platform.backend, known.active, is_calibrated=bool(int8)
+        )
         choose_cases(context, profiles)  # refuses shapes and samples that don't fit
         warnings = preflight.refuse_errors(
             [

@@ -238,7 +238,9 @@ def _context(
         assumed = complete_shapes(spec.model_copy(update={"shapes": profiles}), model).spec
         spec = spec.model_copy(update={"multiple_of": assumed.multiple_of})
     is_calibrated = bool(known.earlier and known.earlier.calibration)
-    context = GateContext(spec, file, model, profiles, engine.backend, known.active, is_calibrated=is_calibrated)
+    context = GateContext(
+        spec, file, model, profiles, engine.backend, known.active, is_calibrated=is_calibrated
+    )
     return context.knowing(known)
 
 
