@@ -274,7 +274,7 @@ def _read_credentials(path: Path, channel: Channel) -> tuple[str, str]:
     fix = f"Write it with `skopeo login --authfile FILE {host}`."
     try:
         logins = json.loads(path.read_bytes())["auths"]
-        login = next((logins[name] for name in names if name in logins), {})
+        login: dict[str, str] = next((logins[name] for name in names if name in logins), {})
         user, _, password = base64.b64decode(login["auth"]).decode().partition(":")
     except OSError as problem:
         message = f"{path} can't be read: {problem.strerror}."
