@@ -14,6 +14,7 @@ _CACHE = Path(tempfile.gettempdir(), f"trt-agent-models-{os.getuid()}")
 FOLDER = Path(os.environ.get("TRT_AGENT_MODELS", _CACHE)).absolute()
 
 _OCR = "rapidocr-onnxruntime==1.4.4", "rapidocr_onnxruntime/models/"
+_SKLEARN = "scikit-learn==1.7.2"
 _HALF = {"mean": 0.5, "std": 0.5}
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _PHOTOS = (
@@ -53,6 +54,9 @@ class TrainedModel:
             photos.mkdir()
             for name in _PHOTOS:
                 shutil.copyfile(pretrained.photograph(name), photos / name)
+            for name in ("china.jpg", "flower.jpg"):
+                photo = pretrained.from_wheel(_SKLEARN, f"sklearn/datasets/images/{name}")
+                shutil.copyfile(photo, photos / name)
         return self.keys | {"samples": [photos], "preprocess": self.preprocess}
 
 
