@@ -108,8 +108,8 @@ class Reader:
             "TRT_AGENT_TOKEN_FILE": str(self.daemon.state / "token"),
         }
         options = {"cwd": self.folder, "env": os.environ | service, "text": True}
-        if words[-1] == "&":
-            self.start_application(command[:-1], options)
+        if line.endswith("# runs until Ctrl-C"):
+            self.start_application(command, options)
             return
         done = subprocess.run(command, capture_output=True, check=False, **options)
         expected = re.search(r"# exits with (\d)", line)
