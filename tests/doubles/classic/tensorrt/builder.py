@@ -58,6 +58,19 @@ class ParserError(str):
         return ErrorCode.UNSUPPORTED_NODE
 
 
+def _load_weights(model, folder):
+    """onnx's own loader refuses the hard links of the daemon's store. TensorRT's reads them."""
+    from onnx import external_data_helper as external
+
+    for tensor in filter(external.uses_external_data, external._get_all_tensors(model)):
+        where = external.ExternalDataInfo(tensor)
+        with (folder / where.location).open("rb") as file:
+            file.seek(where.offset or 0)
+            tensor.raw_data = file.read(where.length or -1)
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+
+
 class OnnxParser:
     def __init__(self, network, logger):
         self._network = network
@@ -72,7 +85,7 @@ class OnnxParser:
             self.num_errors, self.get_error = 1, lambda _: ParserError(problem)
             say("E", f"ModelImporter.cpp:951: ERROR: {problem}")
             return False
-        onnx.load_external_data_for_model(model, str(Path(path).parent))
+        _load_weights(model, Path(path).parent)
         model = onnx.shape_inference.infer_shapes(model)
         typed = (*model.graph.value_info, *model.graph.output)
         types = {value.name: DataType(value.type.tensor_type.elem_type) for value in typed}
