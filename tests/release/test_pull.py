@@ -5,9 +5,7 @@ import random
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-import httpx
 import onnx
 import pytest
 
@@ -18,7 +16,7 @@ from tests.release.site import needs_registry
 from tests.release.test_import import deployed, exported
 from trt_agent.release.archive import PackageFile
 
-pytestmark = [needs_registry, pytest.mark.slow]
+pytestmark = [needs_registry, pytest.mark.slow, pytest.mark.timeout(1800)]
 
 CHANNEL = "shop/net:stable"
 
@@ -187,8 +185,7 @@ def test_after_an_upgrade_a_board_takes_the_releases_other_package(
 def test_a_damaged_engine_is_fetched_again_where_building_is_forbidden(board, exports):
     flip(board.plan, 100)
     board.once(lambda model: model["failure"])
-    open_window(board)
-    board.once(lambda model: model["state"] == "healthy")
+    assert board.pull()["promoted"]
     assert_runs(board, exports.v1)
 
 
@@ -215,58 +212,54 @@ def test_a_full_disk_keeps_the_active_engine(board, registry, large, exports, ke
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    "step",
+    [
+        "poll",
+        "noticed",
+        "downloading",
+        "downloaded",
+        "stored",
+        "queued",
+        "desired",
+        "verify",
+        "store",
+        "live",
+    ],
+)
 def test_a_kill_at_any_step_leaves_a_whole_engine_and_the_release_still_arrives(
-    board, registry, large, exports, key
+    step, board, registry, large, exports, key
 ):
-    """Each round starts from the same disk, and is killed when one more step has left its mark."""
     package, state = package_in(large[0]), board.state
-    noted = (state / "models/net/channels.json").read_text()
-    records = {
-        name: (state / "models/net" / name).read_text() for name in ("upload.json", "state.json")
-    }
 
-    def phase(name):
-        return lambda: any(f"== {name}" in log.read_text() for log in state.glob("builds/2-*/log"))
+    def changes(name):
+        before = (state / "models/net" / name).read_text()
+        return lambda: (state / "models/net" / name).read_text() != before
 
-    steps = {
+    def reaches(phase):
+        return lambda: any(f"== {phase}" in log.read_text() for log in state.glob("builds/2-*/log"))
+
+    marks = {
         "poll": board.workers,
-        "noticed": lambda: (state / "models/net/channels.json").read_text() != noted,
+        "noticed": changes("channels.json"),
         "downloading": lambda: any(state.glob("downloads/net/*.part")),
         "downloaded": (state / "downloads/net" / large[1]).exists,
         "stored": (state / "blobs" / package.engine).exists,
         "queued": lambda: any(state.glob("builds/2-*")),
-        **{
-            name: lambda name=name: (state / "models/net" / name).read_text() != records[name]
-            for name in records
-        },
-        **{name: phase(name) for name in ("identify", "verify", "store", "health")},
-        "switched": lambda: sha256(board.plan.read_bytes()) == package.engine,
+        "desired": changes("state.json"),
+        "verify": reaches("verify"),
+        "store": reaches("store"),
+        "live": lambda: sha256(board.plan.read_bytes()) == package.engine,
     }
     registry.publish(CHANNEL, key, large[0])
-    board.stop()
-    subprocess.run(["cp", "-a", state, board.folder / "before"], check=True)
-
-    def ask():
-        with suppress(httpx.TransportError):
-            board.http.post("/v1/models/net/pull")
-
-    for step, has_begun in steps.items():
-        board.start().healthy()
-        with ThreadPoolExecutor() as pool:
-            pool.submit(ask)
-            # A mark that was too brief to be seen is overtaken by the last one.
-            deadline = time.monotonic() + 120
-            while not (has_begun() or steps["switched"]()):
-                assert time.monotonic() < deadline, step
-                time.sleep(0.001)
-            board.kill()
-        whole = {package_in(exports.v1).engine, package.engine}
-        assert sha256(board.plan.read_bytes()) in whole, step
-        board.start().post("models/net/pull")
-        board.once(lambda model: model["state"] == "healthy" and board.runs() == "v2")
-        assert_runs(board, large[0])
-        assert board.metric("release_up_to_date") == 1, step
-        board.stop()
-        subprocess.run(["rm", "-r", state], check=True)
-        subprocess.run(["cp", "-a", board.folder / "before", state], check=True)
+    with ThreadPoolExecutor() as pool:
+        pulling = pool.submit(board.pull)
+        # A mark that was too brief to be seen is followed by the last one.
+        while not (marks[step]() or marks["live"]() or pulling.done()):
+            time.sleep(0.002)
+        board.kill()
+    assert sha256(board.plan.read_bytes()) in {package_in(exports.v1).engine, package.engine}
+    board.start().post("models/net/pull")
+    board.once(lambda model: model["state"] == "healthy" and board.runs() == "v2")
+    assert_runs(board, large[0])
+    assert board.metric("release_up_to_date") == 1

@@ -28,7 +28,7 @@ def why_not_importable(package: ImportedPackage, here: Platform, blobs: Blobs) -
         {package.engine, *package.references.values(), *upload_of(package).samples.values()}
     ):
         message = "The package's engine, samples or references are lost or damaged in the store."
-        fix = "Deploy the package again. A device that pulls fetches them again by itself."
+        fix = "Deploy the package again. A device that pulls, and can't build, does so by itself."
         return warning("package-incomplete", message, fix)
     return None
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from trt_agent.daemon.commands import Commands, Overtaken
 from trt_agent.daemon.context import DaemonContext
 from trt_agent.daemon.model import ManagedModel
+from trt_agent.daemon.reconcile.rebuild import spec_failure
 from trt_agent.daemon.releases import channel
 from trt_agent.daemon.releases.downloads import Downloads
-from trt_agent.daemon.releases.importer import Importer, Needs, needed_blobs
+from trt_agent.daemon.releases.importer import Importer, Needs
 from trt_agent.findings import Failure, Finding, error, errors, findings_of, is_final
 from trt_agent.printable import printable
 from trt_agent.protocol.release import DownloadRequest, PackageVerified, PollRequest
@@ -131,6 +132,8 @@ class Puller:
         release = channel.release_for(statement, model.name, pull.channel.tag)
         noticed = self._notice(model, release, describe_platform(here), again)
         state = model.store.state
+        if _lacks_parts(model, release):
+            noticed = self._notice(model, release, noticed.platform, again=True)
         if channel.is_pending(noticed, state):
             needs = self._fetch(model, pull, verified, deadline)
             if (model.entry.pull, self._importer.trust()) != (pull, trust):
@@ -142,14 +145,6 @@ class Puller:
                     model.name, needs.package, author, unless_after=noticed.after_command
                 )
             noticed = self._notice(model, release, noticed.platform)
-        elif (
-            state.desired.spec
-            and (package := state.desired.spec.origin.package)
-            and package.release == release
-        ):
-            # Replace what the store has lost, so that a device that may not build can recover.
-            needs = Needs(package, needed_blobs(package, here) & statement.files.keys())
-            self._download(model, pull, statement, needs, deadline)
         self._downloads.discard(model.name)
         return build, channel.notices(noticed, model.store.state)
 
@@ -227,6 +222,14 @@ class Puller:
             )
         last_success = status.last_success if failed else self._context.now().wall
         model.pull = replace(status, findings=findings, last_success=last_success)
+
+
+def _lacks_parts(model: ManagedModel, release: Release) -> bool:
+    """Return True if the release is wanted, and failed because the store has lost some of it."""
+    state = model.store.state
+    failure = spec_failure(state, model.observe())
+    is_lost = failure and any(each.code == "package-incomplete" for each in failure.findings)
+    return bool(is_lost) and not state.hold and channel.desired_release(state) == release
 
 
 def _recover_channels(model: ManagedModel, platform: str) -> Channels:
