@@ -58,6 +58,10 @@ def test_a_board_proves_a_package_with_no_build_and_refuses_a_strangers(
     assert "engine-imported" in codes(report)
     assert not phases(board, build) & {"build", "reference"}
     assert sha256(board.plan.read_bytes()) == package_in(exports.v1).engine
+    assert (board.model()["state"], board.metric("health_checks_total", result="passed")) == (
+        "healthy",
+        1,
+    )
 
     theirs = changed(exports.v2, tmp_path / "theirs.trtpkg", stranger)
     assert refused(board, theirs) == ["package-untrusted"]

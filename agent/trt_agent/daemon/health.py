@@ -52,6 +52,27 @@ def check(
             _record(context, model, engine, result, is_verdict=not static)
 
 
+def record_gate(
+    context: DaemonContext, model: ManagedModel, engine: EngineRecord, sequence: int
+) -> None:
+    """Count the gate that a new engine has just passed as its first check. Hold the daemon's lock.
+
+    The gate hashed this very file and ran all that a check runs. Loading it once more would only
+    keep the application stopped for longer.
+    """
+    now, run = context.now().uptime, engine.report.memory.run
+    seen = signature(model.store.path(engine.id))
+    model.set_health(engine.id, EngineHealth(intact=True, signature=seen, hashed_at=now))
+    result = HealthResult(
+        at=now,
+        sequence=sequence,
+        latency=engine.report.latency,
+        peak_bytes=run.peak_bytes if run else None,
+        platform=context.platform.current[0],
+    )
+    _record(context, model, engine.id, result, is_verdict=True)
+
+
 def _record(
     context: DaemonContext, model: ManagedModel, engine: str, result: HealthResult, is_verdict: bool
 ) -> None:

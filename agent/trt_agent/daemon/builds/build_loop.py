@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from trt_agent.daemon.builds.builder import Builder
 from trt_agent.daemon.builds.queue import BuildQueue
 from trt_agent.daemon.context import DaemonContext
+from trt_agent.daemon.health import record_gate
 from trt_agent.daemon.liveness import STEP_SECONDS
 from trt_agent.daemon.model import ManagedModel
 from trt_agent.daemon.reconcile.promotion import awaits_activation
@@ -61,6 +62,8 @@ class BuildLoop:
                     if not context.stopping.is_set():
                         platform = model.observe().build_platform
                         queue.end(record.id, findings, builder.report, platform)
+                        if builder.proved and not findings:
+                            record_gate(context, model, builder.proved, record.sequence)
                 yield
         finally:
             with context.lock:

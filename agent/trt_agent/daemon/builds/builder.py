@@ -38,6 +38,8 @@ class Builder:
         assert record.revision
         self.report: Report | None = None
         self.wrote_files = False
+        self.proved: EngineRecord | None = None
+        """A new engine that has just passed the gate."""
         self._context, self._queue, self._model, self._store = context, queue, model, model.store
         self._record, self._origin, self._revision = record, record.origin, record.revision
         self._cancel = cancel
@@ -152,7 +154,7 @@ class Builder:
             outcome = self._make_and_verify(job, stored, imports)
             report = packaged_engine.with_findings(outcome.report, *self._notes)
             report = self.report = without_scratch_paths(report, job.folder.parent)
-            metrics.count_run(report)
+            metrics.count_run(report, outcome.latencies)
             metrics.count_findings(report.findings)
             if outcome.timing_cache:
                 context.store.keep_timing_cache(report.platform or platform, outcome.timing_cache)
@@ -219,6 +221,7 @@ class Builder:
         )
         if outcome.engine and not stored:
             self._store.add(engine, outcome.engine)
+            self.proved = engine
         else:
             self._store.amend(engine)
         return engine

@@ -1,6 +1,7 @@
 """Takes a package whose parts arrive as blobs, over HTTP or from a registry."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from trt_agent.daemon.builds.packaged_engine import platform_mismatch, refusal
@@ -49,7 +50,9 @@ class Importer:
             blobs=context.store.layout.blobs,
             trusted_keys=context.config.trusted_keys,
         )
-        verified = self.run("signature", request).answer(PackageVerified).verified
+        with ThreadPoolExecutor() as pool:
+            pool.submit(self.platform)  # It is needed next, and may take a worker too.
+            verified = self.run("signature", request).answer(PackageVerified).verified
         self._last = asked, verified
         return verified
 
