@@ -168,8 +168,8 @@ def test_make_it_fast(reader):
 @pytest.mark.slow
 def test_keep_it_alive(reader):
     reader.follow("keep-alive.md")
-    assert "misses small objects" in reader.outputs["history"]
-    assert reader.daemon.model("detector")["held"]
+    assert "rollback" in reader.outputs["history"]
+    assert reader.daemon.model("detector")["hold"]["reason"] == "misses small objects"
 
 
 @pytest.mark.slow
