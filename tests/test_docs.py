@@ -28,6 +28,12 @@ def test_every_link_has_a_target(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_column_has_a_heading(page):
+    headers = re.findall(r"^(\|.*)\n\| ?---", page.read_text(), re.M)
+    assert [header for header in headers if re.search(r"\| *\|", header)] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []

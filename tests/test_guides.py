@@ -6,6 +6,7 @@ The double of TensorRT builds the engines, and a daemon on loopback is the insta
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -17,19 +18,25 @@ import yaml
 
 from tests.daemon.daemon import Daemon, until
 from tests.int8.networks import pictures
+from tests.release.site import RegistryServer, needs_registry
 from tests.support import models
 from tests.support.running import COMMAND
 
 ROOT = Path(__file__).parents[1]
-PROGRAMS = {"trt-agent": COMMAND, "python3": [sys.executable]}
+PROGRAMS = {"trt-agent": COMMAND, "python3": [sys.executable], "openssl": ["openssl"]}
 
-# These change the machine, so they are not run here.
+# These change the machine or ask for a password, so they are not run here.
 SET_UP = (
     "apt install python3-libnvinfer python3-venv",
     "scripts/demo --once",
     ". .venv/bin/activate",
     "usermod -aG trt-agent-app $USER",
     "pip install ./client",
+    "docker login ",
+    "skopeo login ",
+    "install -D -m 644 configs/prometheus/agent.yml ",
+    "install -m 644 configs/prometheus/prometheus-agent.service ",
+    "systemctl enable --now prometheus-agent",
 )
 # These make the service read its config. scripts/test-systemd runs the real ones.
 RELOAD = ("scripts/install", "systemctl reload trt-agent")
@@ -70,8 +77,12 @@ class Reader:
 
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
-        self.daemon = stack.enter_context(closing(Daemon(folder)))
-        self.daemon.configure(backend="tensorrt")
+        (folder / "board").mkdir()
+        self.lab, self.board = (
+            stack.enter_context(closing(Daemon(each).configure(backend="tensorrt")))
+            for each in (folder, folder / "board")
+        )
+        self.daemon = self.lab
         self.outputs = {}
         self.replacements = {
             "640x640": "16x16",
@@ -97,7 +108,13 @@ class Reader:
     def run(self, line):
         """Run a command. It must exit with 0, unless its comment says "exits with N"."""
         words = shlex.split(line.removeprefix("sudo "), comments=True)
-        if not words or " ".join(words) in SET_UP:
+        if not words:
+            self.daemon = {"# In the lab": self.lab, "# On a board": self.board}[line]
+            return
+        if " ".join(words).startswith(SET_UP):
+            return
+        if words[0] == "install" and words[-1] == "/etc/trt-agent/":
+            shutil.copy(self.folder / words[-2], self.daemon.folder)
             return
         if " ".join(words) in RELOAD:
             self.daemon.reload(**self.daemon.keys) if self.daemon.process else self.daemon.start()
@@ -179,3 +196,19 @@ def test_use_it_from_your_application(reader):
     model = reader.daemon.model("detector")
     assert model["rollback_if"]["error_rate"] == 0.02
     assert not any(each["last_error"] for each in model["traffic"].values())
+
+
+@pytest.mark.slow
+@needs_registry
+def test_ship_it_to_a_fleet(reader, tmp_path, monkeypatch):
+    with closing(RegistryServer(tmp_path / "registry").start()) as registry:
+        reader.replacements["registry.example"] = registry.host
+        shutil.copy(registry.credentials_file, tmp_path / "registry.json")
+        monkeypatch.setenv("REGISTRY_AUTH_FILE", str(registry.credentials_file))
+        monkeypatch.setenv("SSL_CERT_FILE", str(registry.ca_file))
+        reader.lab.start()
+        reader.follow("fleet.md")
+        model = reader.board.healthy("detector")
+    assert model["build"]["action"] == "imported"
+    assert model["active"]["sha256"] == reader.lab.model("detector")["active"]["sha256"]
+    assert "detector:stable is now release" in reader.outputs["publish"]

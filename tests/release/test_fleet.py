@@ -1,5 +1,6 @@
 """Boards follow channels in a real registry, and a real Prometheus hears of it by remote write."""
 
+import re
 import time
 from contextlib import ExitStack, closing
 
@@ -72,7 +73,7 @@ def test_a_canary_a_stable_release_a_bad_one_and_the_way_back(
             assert (build["action"], build["promoted"]) == ("reused", True)
         fleet_runs(v1=others, v2=canaries)
         shows(behind, "model", {})
-        for target in (each for each in queries() if "trt_agent_release_" in each["expr"]):
+        for target in (each for each in queries() if re.search("_release_|_pull_", each["expr"])):
             assert prometheus.series(target["expr"].replace("$instance", ".+"))
 
         registry.close()
