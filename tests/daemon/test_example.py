@@ -32,6 +32,8 @@ class Example:
         with self._log.open("w") as log:
             # It never sleeps, and would starve the daemon's workers, whose priority is low.
             command = ["nice", "-n", "19", sys.executable, EXAMPLE, "net", daemon.state]
+            # A shell's background job ignores SIGINT, and its children inherit that.
+            command = ["env", "--default-signal=INT", *command]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         self._daemon = daemon
 

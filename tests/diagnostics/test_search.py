@@ -13,6 +13,7 @@ from trt_agent.pipeline.attempts import AttemptResult
 from trt_agent.pipeline.builder import BuilderResult
 from trt_agent.pipeline.minimise import next_subset, smallest
 from trt_agent.protocol.events import Ranges
+from trt_agent.report import Latency
 
 NODES = tuple(f"n{index}" for index in range(300))
 
@@ -112,7 +113,8 @@ def build_fp16(is_right, ranked=(), ends=None, **keys):
         faults = () if passes else (error("accuracy-loss", "It differs."),)
         is_last = bool(ends) and len(attempts) == ends[0]
         faults = (error(ends[1], "It ended."),) if is_last else faults
-        built, gate = BuilderResult(engine="a plan"), SimpleNamespace(ranges=ranges)
+        built = BuilderResult(engine="a plan")
+        gate = SimpleNamespace(ranges=ranges, latency=Latency(), accuracy=None)
         attempts.append(AttemptResult(config, built, gate, faults, faults, is_last))
     return strategies.choose(attempts), len(attempts)
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trt_agent.findings import Failure
-from trt_agent.spec.durations import parse_duration
+from trt_agent.spec.durations import format_latency, parse_duration
 from trt_agent.spec.model import ModelSpec
 from trt_agent.spec.shapes import format_shape, parse_shape
 from trt_agent.spec.sizes import BadSize, parse_size, parse_workspace
@@ -102,3 +102,8 @@ def test_a_bad_spec_names_the_cause_and_the_fix(keys, code, words):
 def test_a_spec_survives_json():
     spec = validate(ModelSpec, {"onnx": "a b.onnx", "workspace": "1.5G", "shapes": {"x": [1, 3]}})
     assert ModelSpec.model_validate_json(spec.model_dump_json()) == spec
+
+
+@pytest.mark.parametrize(("seconds", "text"), [(0.0001514, "0.151 ms"), (4.192, "4190 ms")])
+def test_a_latency_has_no_exponent(seconds, text):
+    assert format_latency(seconds) == text

@@ -30,7 +30,7 @@ from trt_agent.cli.following import (
 from trt_agent.cli.output import JsonFlag, print_findings, print_json, stdout
 from trt_agent.findings import Exit, Failure, Finding, error
 from trt_agent.printable import printable_log
-from trt_agent.spec.durations import parse_duration
+from trt_agent.spec.durations import format_latency, parse_duration
 from trt_agent.spec.sizes import format_size
 from trt_agent.store.records import ID
 
@@ -227,7 +227,7 @@ def _print_models(models: list[dict[str, Any]], fit: dict[str, Any] | None) -> N
             ", ".join([model["state"], *marks]),
             active.get("id", "-"),
             (model["previous"] or {}).get("id", "-"),
-            "-" if median is None else f"{median * 1000:.3g} ms",
+            "-" if median is None else format_latency(median),
             "-" if active.get("agreement") is None else f"{active['agreement']:.3f}",
             f"{build['id']} {build['phase'] or build['state']}" if build else "-",
         )

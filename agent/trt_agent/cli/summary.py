@@ -8,6 +8,7 @@ from rich.text import Text
 from trt_agent.cli.output import print_findings, stdout
 from trt_agent.printable import printable
 from trt_agent.report import Accuracy, Attempt, Report, Tensor
+from trt_agent.spec.durations import format_latency
 from trt_agent.spec.shapes import Profile, format_shape, format_shapes
 from trt_agent.spec.sizes import format_size
 
@@ -75,7 +76,9 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "peak memory", _memory(report)
     latency = report.latency
     if latency.p50_seconds and latency.p99_seconds and latency.method:
-        times = f"p50 {latency.p50_seconds * 1e3:.3g} ms, p99 {latency.p99_seconds * 1e3:.3g} ms"
+        times = (
+            f"p50 {format_latency(latency.p50_seconds)}, p99 {format_latency(latency.p99_seconds)}"
+        )
         yield (
             "latency",
             f"{times} at {format_shapes(latency.shapes or {})}, {_METHODS[latency.method]}",
@@ -106,7 +109,7 @@ def print_candidates(report: Report) -> None:
     for each in candidates:
         table.add_row(
             _precision(each),
-            f"{each.latency_seconds * 1e3:.3g} ms" if each.latency_seconds else "-",
+            format_latency(each.latency_seconds) if each.latency_seconds else "-",
             format_size(each.memory_bytes) if each.memory_bytes else "-",
             format_size(each.engine_bytes) if each.engine_bytes else "-",
             "-" if each.agreement is None else f"{each.agreement:.3f}",

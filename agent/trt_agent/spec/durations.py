@@ -29,3 +29,8 @@ Duration = Annotated[
     PlainValidator(parse_duration),
     WithJsonSchema({"type": ["string", "number"], "examples": ["15m"]}),
 ]
+
+
+def format_latency(seconds: float) -> str:
+    """Write a latency in milliseconds, with three digits and no exponent."""
+    return f"{float(f'{1000 * seconds:.3g}'):g} ms"

@@ -12,6 +12,7 @@ from trt_agent.pipeline.minimise import Subset, next_subset, smallest
 from trt_agent.pipeline.strategies.repairs import with_repair
 from trt_agent.protocol.events import Ranges
 from trt_agent.report import Recipe
+from trt_agent.spec.durations import format_latency
 
 MAX_SEARCH_BUILDS = 16
 _FEW = 4
@@ -79,7 +80,7 @@ def describe_search(attempts: Sequence[AttemptResult], chosen: AttemptResult) ->
     before, after = (each.gate and each.gate.latency.p50_seconds for each in (first, chosen))
     if before and after:
         message += (
-            f" The latency is {1000 * after:.3g} ms, against {1000 * before:.3g} ms for the first "
-            f"engine, whose output was wrong ({after / before - 1:+.0%})."
+            f" The latency is {format_latency(after)}, against {format_latency(before)} for the "
+            f"first engine, whose output was wrong ({after / before - 1:+.0%})."
         )
     yield info("repaired", message, evidence=nodes)

@@ -10,6 +10,7 @@ from trt_agent.report import (
     Latency,
     Report,
 )
+from trt_agent.spec.durations import format_latency
 
 _NOTABLE_SLOWDOWN = 1.2
 _NOTABLE_SECONDS = 2e-4  # less than this is the noise of a busy machine
@@ -24,14 +25,16 @@ def compare_latency(new: Latency | None, active: Report | None, limit: float | N
     if not new or not new.p50_seconds:
         return skipped("latency", "the engine was not timed")
     now = new.p50_seconds
-    detail = f"{now * 1e3:.3g} ms"
+    detail = format_latency(now)
     if not active or not (before := active.latency.p50_seconds):
         return passed_or_failed("latency", detail)
     if active.latency.shapes != new.shapes:
         return skipped("latency", f"{detail}; the active engine was timed at other shapes")
     ratio = now / before
     detail += f", {ratio:.2f} times the active engine's"
-    message = f"One inference takes {now * 1e3:.3g} ms, {ratio:.2f} times {before * 1e3:.3g} ms."
+    message = (
+        f"One inference takes {format_latency(now)}, {ratio:.2f} times {format_latency(before)}."
+    )
     fix = "Check the power mode and the load, and that the workspace and budgets are no smaller."
     if limit and ratio > limit:
         message += f" max_slowdown is {limit:g}."
