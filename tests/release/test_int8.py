@@ -14,6 +14,7 @@ def onnx(tmp_path):
     return models.save(embedder(planted=2), tmp_path / "net.onnx")
 
 
+@pytest.mark.slow
 def test_a_package_carries_the_calibration_and_not_its_photos(boards, key, onnx, tmp_path):
     lab, package = boards("lab").start(), tmp_path / "net.trtpkg"
     photos = pictures(tmp_path / "photos", 8)
