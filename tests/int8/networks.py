@@ -18,7 +18,7 @@ def pictures(folder, count, seed=0, size=16):
     return folder
 
 
-def embedder(length=4, planted=None, batch=1):
+def embedder(length=4, planted=None, batch=1, gain=1000):
     """A chain of convolutions. The `planted` one reads a huge channel, and ignores it."""
     lines = [
         f"[conv{i}] c{i} = Conv<pads = [1, 1, 1, 1]>(t{i}, w{i}) t{i + 1} = Relu(c{i})"
@@ -35,7 +35,7 @@ def embedder(length=4, planted=None, batch=1):
     if planted:
         tensors = model.graph.initializer[planted - 1 : planted + 1]
         before, weights = (numpy_helper.to_array(tensor).copy() for tensor in tensors)
-        before[0], weights[:, 0] = 1000 * np.abs(before[0]), 0
+        before[0], weights[:, 0] = gain * np.abs(before[0]), 0
         for tensor, values in zip(tensors, (before, weights), strict=True):
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
     return model

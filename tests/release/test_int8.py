@@ -53,12 +53,13 @@ def test_what_calibrates_is_part_of_the_build_and_what_judges_is_not(boards, onn
 
 
 @pytest.mark.slow
-def test_an_engine_that_fails_a_stricter_test_is_calibrated_again(boards, onnx, tmp_path):
+def test_an_engine_that_fails_a_stricter_test_is_calibrated_again(boards, tmp_path):
+    onnx = models.save(embedder(planted=2, gain=10), tmp_path / "net.onnx")
     board, photos = boards().start(), pictures(tmp_path / "photos", 200)
-    line = [onnx, "--int8", "--task=tensor", "--sample", photos]
+    line = [onnx, "--int8", "--task=embed", "--sample", photos]
     loose = deployed(board, *line, "--min-agreement=0.01")
     assert loose["report"]["calibration"]["fp16_layers"] == []
-    strict = deployed(board, *line)
+    strict = deployed(board, *line, "--min-agreement=0.999")
     assert (strict["action"], strict["report"]["calibration"]["fp16_layers"]) == (
         "built",
         ["conv2"],
