@@ -140,11 +140,7 @@ def _input_hashes(local: Iterable[Path], uploaded: Mapping[str, str]) -> list[st
 
 
 def _keep(store: Store, path: Path, code: str) -> str:
-    sha256 = _hash(path, code)
-    if not store.blobs.claim(sha256):
-        store.make_room(path.stat().st_size)
-        store.blobs.copy_in(path, sha256)
-    return sha256
+    return store.keep_file(path, _hash(path, code))
 
 
 def _hash(path: Path, code: str) -> str:

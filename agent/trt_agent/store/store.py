@@ -60,6 +60,13 @@ class Store:
         with self._collecting:
             self._collector().collect(quota)
 
+    def keep_file(self, path: Path, sha256: str) -> str:
+        """Copy a file in as a blob, unless it is here already. Returns its hash."""
+        if not self.blobs.claim(sha256):
+            self.make_room(path.stat().st_size)
+            self.blobs.copy_in(path, sha256)
+        return sha256
+
     def make_room(self, size: int) -> None:
         """Free the disk for a new blob of `size` bytes, or refuse it and remove nothing."""
         with self._collecting:

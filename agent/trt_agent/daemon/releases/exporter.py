@@ -141,11 +141,7 @@ class Exporter:
         return self._keep(path) if path and path.stat().st_size else None
 
     def _keep(self, path: Path) -> Digest:
-        store, sha256 = self._context.store, sha256_of(path)
-        if not store.blobs.claim(sha256):
-            store.make_room(path.stat().st_size)
-            store.blobs.copy_in(path, sha256)
-        return sha256
+        return self._context.store.keep_file(path, sha256_of(path))
 
 
 def _notes(origin: Origin, upload: Upload, built: Report) -> Iterator[Finding]:
