@@ -18,14 +18,14 @@ def pictures(folder, count, seed=0, size=16):
     return folder
 
 
-def embedder(length=4, planted=None, batch=1, gain=1000):
+def embedder(length=4, planted=None, gain=1000):
     """A chain of convolutions. The `planted` one reads a huge channel, and ignores it."""
     lines = [
         f"[conv{i}] c{i} = Conv<pads = [1, 1, 1, 1]>(t{i}, w{i}) t{i + 1} = Relu(c{i})"
         for i in range(length)
     ]
     model = models.make(
-        f"""embedder (float[{batch}, 3, 16, 16] t0) => (float[{batch}, {CHANNELS}] y) {{
+        f"""embedder (float[1, 3, 16, 16] t0) => (float[1, {CHANNELS}] y) {{
             {" ".join(lines)}
             pooled = GlobalAveragePool(t{length})
             y = Flatten(pooled)

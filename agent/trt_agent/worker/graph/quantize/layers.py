@@ -38,7 +38,7 @@ _FUSED = frozenset(
         "HardSwish",
     ]
 )
-_MOST_FUSED = 6
+_MAX_FUSED = 6
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _fused_convolution(tensor: str, add: onnx.NodeProto, editor: Editor, flow: F
     """Return the one convolution that a tensor comes from, if only `add` reads their result."""
     pending, chain, sources = [tensor], {add.name}, set[str]()
     passed = set[str]()
-    while pending and len(chain) <= _MOST_FUSED:
+    while pending and len(chain) <= _MAX_FUSED:
         if not (node := flow.producer.get(name := pending.pop())):
             return None
         passed.add(name)
