@@ -30,6 +30,8 @@ def run() -> NoReturn:
     import fastapi  # noqa: F401
 
     del BaseModel.model_config["defer_build"]
+    # FastAPI would load all of pydantic 1, only to check that no route uses it.
+    sys.modules["pydantic.v1"] = None  # type: ignore[assignment]
     from trt_agent.daemon.server import main
 
     gc.collect()

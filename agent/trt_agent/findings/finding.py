@@ -2,8 +2,8 @@
 
 import errno
 import traceback
-from collections.abc import Iterable
-from typing import Literal, get_args
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -17,6 +17,27 @@ class Frozen(BaseModel):
 
     # A worker uses a few of these types and would otherwise pay to compile them all.
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="strings")
+
+    @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        """Compile this type, after the types of its fields. pydantic calls this on first use.
+
+        pydantic shares the validator and serializer of a field's type only if that type is already
+        compiled. Otherwise each type that holds a report gets its own copy of all its parts.
+        """
+        if not cls.__pydantic_complete__:
+            annotations = (field.annotation for field in cls.model_fields.values())
+            for part in set(_frozen_types(annotations)) - {cls}:
+                part.model_rebuild(raise_errors=False)
+        return super().model_rebuild(**options)
+
+
+def _frozen_types(annotations: Iterable[Any]) -> Iterator[type[Frozen]]:
+    for annotation in annotations:
+        if arguments := get_args(annotation):
+            yield from _frozen_types(arguments)
+        elif isinstance(annotation, type) and issubclass(annotation, Frozen):
+            yield annotation
 
 
 class Finding(Frozen):

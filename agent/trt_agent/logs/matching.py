@@ -36,7 +36,8 @@ class IndexedPattern(NamedTuple):
     place: int
     rule: Rule
     source: str
-    words: frozenset[bytes]
+    words: tuple[bytes, ...]
+    """What a line must hold: the rarest first, but last the one that the pattern is indexed by."""
 
 
 class LineMatch(NamedTuple):
@@ -98,12 +99,13 @@ def _compile(source: str) -> re.Pattern[str]:
 def _index(rules: Iterable[Rule]) -> dict[bytes, list[IndexedPattern]]:
     sources = [(rule, source) for rule in rules for source in patterns_of(rule)]
     index = defaultdict(list)
+    encode = cache(str.encode)  # The daemon keeps the index, so each word is stored once.
     for place, (rule, source) in enumerate(sources):
         for words in _required_words(_outline(source)):
             if not words:
                 raise ValueError(f"{source!r} has no whole word to be indexed by")
-            pattern = IndexedPattern(place, rule, source, frozenset(map(str.encode, words)))
-            index[max(sorted(words), key=_rarity).encode()].append(pattern)
+            keyword, *others = map(encode, sorted(sorted(words), key=_rarity, reverse=True))
+            index[keyword].append(IndexedPattern(place, rule, source, (*others, keyword)))
     return dict(index)
 
 
@@ -114,7 +116,10 @@ _KEYWORDS = frozenset(_INDEX)
 def candidates(words: set[bytes]) -> list[IndexedPattern]:
     """Return the patterns that a line with these words might match."""
     return [
-        each for keyword in _KEYWORDS & words for each in _INDEX[keyword] if each.words <= words
+        each
+        for keyword in _KEYWORDS & words
+        for each in _INDEX[keyword]
+        if each.words[0] in words and words.issuperset(each.words)
     ]
 
 

@@ -27,8 +27,8 @@ def make_app(daemon: Daemon, token: Callable[[], bytes]) -> FastAPI:
     options["telemetry"] = {"auto_configure": False}
     app = FastAPI(title="trt-agent", version=__version__, **options)
     app.state.daemon = daemon
-    app.include_router(routes.router)
-    app.include_router(package_routes.router)
+    # `include_router` would keep a second copy of each route, with all its validators.
+    app.router.routes += [*routes.router.routes, *package_routes.router.routes]
     app.add_middleware(
         RequestMiddleware, token=token, upload_limit=lambda: daemon.context.config.limits.upload
     )
