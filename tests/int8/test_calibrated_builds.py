@@ -69,6 +69,7 @@ def test_the_pairs_stand_where_tensorrt_fuses_them(tmp_path, photos, opset):
         scale, zero = values[node.input[1]], values[node.input[2]]
         assert (zero.dtype, zero.any(), (scale > 0).all()) == (np.int8, False, True)
         assert scale.shape in ((), (32,))
+        assert scale.dtype == np.float32
 
 
 def test_auto_prints_every_candidate_and_a_rebuild_makes_one_engine(tmp_path, photos):
@@ -104,6 +105,17 @@ def test_a_builder_without_int8_convolutions_builds_the_matrix_products(rtx, pho
     assert_verified(report, FEW)
     assert report.recipe.int8_only == "matmul"
     assert "can't be built here" in finding(report, "precision-skipped").message
+
+
+@pytest.mark.gpu
+def test_integer_sums_may_be_larger_than_fp16_holds(rtx, photos):
+    model = models.make(
+        "sums (float[1, 3, 16, 16] x) => (float[1, 64] y) { row = Flatten(x) y = MatMul(row, w) }",
+        w=np.float32(np.random.default_rng(0).uniform(0, 0.01, (768, 64)) * np.linspace(-1, 1, 64)),
+    )
+    report = rtx.build(model, precision="int8", samples=photos, task="embed")
+    assert_verified(report, FEW)
+    assert report.attempts[-1].int8_share == pytest.approx(1)
 
 
 def test_nothing_is_calibrated_on_noise(cpu, photos):

@@ -24,9 +24,8 @@ def prepare(
     editor = Editor(model, target, request.folder, request.profiles, request.precision)
     rewritten, calibrated = rewrite(editor, request.recipe.repairs), request.int8_layers is not None
     report(rewritten.model_copy(update={"has_int8": True}) if calibrated else rewritten)
-    to_half = typed and (request.precision == "fp16" or calibrated)
     if calibrated:
-        prepare_for_qdq(editor, to_half=to_half)
+        prepare_for_qdq(editor)
     elif request.precision == "int8" and not is_quantised(model):
         _require_calibration(request, typed)
     if keep := set(request.recipe.fp32_nodes):
@@ -34,7 +33,7 @@ def prepare(
     if "instance-norm-rewrite" in request.recipe.repairs:
         keep |= rewrite_instance_norms(model, request.recipe.instance_norm_as_primitives)
         keep |= {node.name for node in model.graph.node if node.name.rpartition("/")[0] in keep}
-    if to_half:
+    if typed and (request.precision == "fp16" or calibrated):
         model = convert_to_half(model, request.folder, keep)
     if request.int8_layers:
         insert_qdq(Editor(model, target, request.folder), request.int8_layers)

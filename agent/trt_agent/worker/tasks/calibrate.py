@@ -86,7 +86,7 @@ class _Job:
         folder = Path(mkdtemp(dir=self.request.data.references))
         editor = Editor(load_model(self.request.model), onnxruntime(), folder)
         rewrite(editor)
-        prepare_for_qdq(editor, to_half=False)
+        prepare_for_qdq(editor)
         names = {layer.name for layer in find_layers(editor)}
         for node in editor.model.graph.node:
             if node.name in names:

@@ -2,6 +2,10 @@
 
 They are symmetric int8, with zero points of 0. Biases stay floats. So do the weights, which get a
 pair of their own with one scale for each output channel.
+
+Scales are FP32, with casts around the pair in an FP16 graph, which TensorRT fuses. With FP16
+scales, TensorRT-RTX 1.4 converts a layer's integer sums to FP16 before it scales them, so they
+overflow. ONNX Runtime 1.23 then rounds towards zero.
 """
 
 from collections.abc import Mapping
@@ -16,21 +20,13 @@ from trt_agent.worker.graph.model import replace_nodes
 from trt_agent.worker.graph.quantize.layers import fold_weights, output_axis
 from trt_agent.worker.graph.quantize.rounding import LEVELS, round_kernels
 from trt_agent.worker.graph.rewrites.editor import Array, Editor, original_name
-from trt_agent.worker.graph.rewrites.targets import Target
 
 _PER_CHANNEL_OPSET = 13
-_FP16_OPSET = 19
-# The reciprocal of a smaller scale would overflow.
-_SMALLEST_SCALE: dict[int, float] = {TensorProto.FLOAT: 2.0**-100, TensorProto.FLOAT16: 2.0**-15}
+_SMALLEST_SCALE = 2.0**-100  # The reciprocal of a smaller one could overflow.
 
 
-def prepare_for_qdq(editor: Editor, *, to_half: bool) -> None:
-    """Do what must come before a conversion to FP16, which `to_half` announces."""
-    has_half = to_half or any(
-        tensor.data_type == TensorProto.FLOAT16 for tensor in editor.model.graph.initializer
-    )
-    if has_half and _quantises_fp16(editor.target):
-        editor.raise_opset(_FP16_OPSET)
+def prepare_for_qdq(editor: Editor) -> None:
+    """Raise the opset and fold the weights. This must come before a conversion to FP16."""
     if not editor.raise_opset(_PER_CHANNEL_OPSET):
         message = f"INT8 needs opset {_PER_CHANNEL_OPSET}, and opset {editor.opset} of this model "
         fix = f"Export it with opset {_PER_CHANNEL_OPSET} or later, or set `precision: fp16`."
@@ -71,31 +67,25 @@ def rounded_weights(editor: Editor, node: onnx.NodeProto) -> str:
     return name
 
 
-def _quantises_fp16(target: Target) -> bool:
-    """Return False if a pair needs casts to FP32. ONNX Runtime 1.23 rounds FP16 towards zero."""
-    return target.is_tensorrt and target.max_opset >= _FP16_OPSET
-
-
 class _Pairs:
     """Rebuilds the list of nodes, with each pair before its first reader."""
 
     def __init__(self, editor: Editor) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self._editor = editor
-        self._takes_fp16 = editor.opset >= _FP16_OPSET and _quantises_fp16(editor.target)
         self._made: dict[tuple[str, int | None], str] = {}
 
     def add(self, tensor: str, kind: int, ranges: Array, axis: int | None = None) -> str:
         """Return the name of a tensor's quantised form. `kind` is its element type."""
         if (tensor, axis) not in self._made:
-            if kind == TensorProto.FLOAT16 and not self._takes_fp16:
+            if kind != TensorProto.FLOAT:
                 wide = self._node("Cast", tensor, to=TensorProto.FLOAT)
                 result = self._node(
                     "Cast", self.add(wide, TensorProto.FLOAT, ranges, axis), to=kind
                 )
             else:
-                scales = np.maximum(ranges.astype(np.float64) / LEVELS, _SMALLEST_SCALE[kind])
-                scale = self._constant(tensor, scales.astype(helper.tensor_dtype_to_np_dtype(kind)))
+                scales = np.maximum(ranges.astype(np.float64) / LEVELS, _SMALLEST_SCALE)
+                scale = self._constant(tensor, scales.astype(np.float32))
                 zero = self._constant(tensor, np.zeros(ranges.shape, np.int8))
                 levels = self._node("QuantizeLinear", tensor, scale, zero, axis=axis)
                 result = self._node("DequantizeLinear", levels, scale, zero, axis=axis)
