@@ -76,6 +76,7 @@ class Engine:
 
 def main(name, state_dir="/var/lib/trt-agent"):
     logging.basicConfig(level=logging.INFO, format="%(message)s")
+    ctypes.CDLL(None).mallopt(-8, 1)  # M_ARENA_MAX, or each TensorRT thread keeps what it frees.
     calls, failed, shown_at = 0, 0, 0.0
     with Model(name, Engine, lambda old: old.close(), state_dir, pass_manifest=True) as model:
         model.wait(timeout=60)
