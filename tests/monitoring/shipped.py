@@ -12,9 +12,15 @@ from trt_agent.daemon.metrics import GAUGES
 from trt_agent.daemon.model_metrics import EventMetrics
 from trt_agent.daemon.traffic.metrics import traffic_metrics
 
-METRICS = {*GAUGES, "overcurrent_events_total"} | {
-    family.name.removeprefix("trt_agent_") + "_total" * (family.type == "counter")
-    for family in (*EventMetrics().registry.collect(), *traffic_metrics(()))
+_EVENTS = EventMetrics()
+METRICS = {
+    *GAUGES,
+    "overcurrent_events_total",
+    *(family.name.removeprefix("trt_agent_") for family in _EVENTS.by_model),
+    *(
+        family.name.removeprefix("trt_agent_") + "_total" * (family.type == "counter")
+        for family in (*_EVENTS.registry.collect(), *traffic_metrics(()))
+    ),
 }
 ROOT = Path(__file__).parents[2]
 PROMETHEUS = ROOT / "configs/prometheus"

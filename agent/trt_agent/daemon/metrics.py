@@ -1,15 +1,17 @@
 """The gauges of /metrics. They are read from memory, so a scrape waits for nothing."""
 
 import shutil
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client import Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from trt_agent import __version__
+from trt_agent.daemon import exposition
 from trt_agent.daemon.daemon import Daemon
 from trt_agent.daemon.fit import memory_to_run
 from trt_agent.daemon.model import HealthState, ManagedModel
@@ -18,8 +20,6 @@ from trt_agent.daemon.reconcile.rebuild import spec_failure
 from trt_agent.daemon.traffic.metrics import traffic_metrics
 from trt_agent.findings import errors
 from trt_agent.report import Memory, WorkspaceSummary
-
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # docs/metrics.md is kept in step with these by a test.
 GAUGES = {
@@ -64,53 +64,54 @@ GAUGES = {
     "gpu_utilization_ratio": "GPU load, from 0 to 1.",
     "collector_success": "Whether a source of readings answered.",
 }
+_NAMES = {name: f"{PREFIX}_{name}" for name in GAUGES}
+_HEALTH_STATES = get_args(HealthState)
+_label_set = lru_cache(maxsize=2048)(exposition.label_set)  # A model's gauges have about seven.
 
 
 class _Scrape:
+    """The lines of each gauge."""
+
     def __init__(self) -> None:
-        self.families: dict[str, Metric] = {}
+        self._lines: dict[str, list[str]] = defaultdict(list)
+
+    def text(self) -> str:
+        return "".join(
+            exposition.heading(_NAMES[name], "gauge", GAUGES[name]) + "".join(lines)
+            for name, lines in self._lines.items()
+        )
 
     def add(self, name: str, value: float | None, /, **labels: str) -> None:
         """Add a gauge's sample. A reading that the machine lacks is left out."""
-        if value is None:
-            return
-        if name not in self.families:
-            self.families[name] = GaugeMetricFamily(f"{PREFIX}_{name}", GAUGES[name])
-        self.families[name].add_sample(f"{PREFIX}_{name}", labels, float(value))
+        if value is not None:
+            self._lines[name].append(exposition.line(_NAMES[name], _label_set(**labels), value))
 
-    def add_each(self, name: str, label: str, values: Mapping[str, float], **labels: str) -> None:
+    def add_each(self, name: str, label: str, values: Mapping[str, float]) -> None:
         for key, value in values.items():
-            self.add(name, value, **labels, **{label: key})
+            self.add(name, value, **{label: key})
 
 
-class _StateCollector(Collector):
+class Metrics(Collector):
     def __init__(self, daemon: Daemon) -> None:
-        self._daemon = daemon
+        self._daemon, self._events = daemon, daemon.context.metrics
+        self._events.registry.register(self)
+        ProcessCollector(registry=self._events.registry)
+
+    def text(self) -> bytes:
+        """Return the answer to a scrape."""
+        scrape = _Scrape()
+        _add_daemon(scrape, self._daemon)
+        _add_device(scrape, self._daemon)
+        _add_models(scrape, self._daemon)
+        text = "".join([*(family.text() for family in self._events.by_model), scrape.text()])
+        return text.encode() + generate_latest(self._events.registry)
 
     def collect(self) -> Iterator[Metric]:
-        scrape, daemon = _Scrape(), self._daemon
-        _add_daemon(scrape, daemon)
-        _add_device(scrape, daemon)
-        builds = daemon.context.store.history.builds.values()
-        last = {
-            b.model: b.state == "succeeded" for b in builds if b.state in ("succeeded", "failed")
-        }
-        running = {build.model for build in daemon.queue.records("running")}
-        uptime = daemon.context.now().uptime
-        for name, model in daemon.context.models.items():
-            scrape.add("build_running", name in running, model=name)
-            scrape.add("build_last_success", last.get(name), model=name)
-            _add_model(scrape, model, uptime)
-            _add_release(scrape, model)
-        yield from scrape.families.values()
-        yield from traffic_metrics(daemon.context.models.values())
-
-
-def make_registry(daemon: Daemon) -> CollectorRegistry:
-    registry = daemon.context.metrics.registry
-    registry.register(_StateCollector(daemon))
-    ProcessCollector(registry=registry)
-    return registry
+        """Yield the totals that are counted elsewhere."""
+        if (events := self._daemon.telemetry.snapshot().overcurrent_events) is not None:
+            meaning = "Times that the board slowed for over-current."
+            yield CounterMetricFamily(f"{PREFIX}_overcurrent_events", meaning, events)
+        yield from traffic_metrics(self._daemon.context.models.values())
 
 
 def _add_daemon(scrape: _Scrape, daemon: Daemon) -> None:
@@ -138,13 +139,22 @@ def _add_device(scrape: _Scrape, daemon: Daemon) -> None:
         scrape.add("power_mode_info", 1, mode=readings.power_mode)
     scrape.add("nvmap_used_bytes", readings.nvmap_used_bytes)
     scrape.add("gpu_utilization_ratio", readings.gpu_utilization_ratio)
-    if (events := readings.overcurrent_events) is not None:
-        name, meaning = "overcurrent_events", "Times that the board slowed for over-current."
-        scrape.families[name] = CounterMetricFamily(f"{PREFIX}_{name}", meaning, events)
     scrape.add_each("temperature_celsius", "zone", readings.temperatures_celsius)
     scrape.add_each("power_watts", "rail", readings.power_watts)
     scrape.add_each("clock_hertz", "clock", readings.clocks_hertz)
     scrape.add_each("collector_success", "collector", readings.sources)
+
+
+def _add_models(scrape: _Scrape, daemon: Daemon) -> None:
+    builds = daemon.context.store.history.builds.values()
+    last = {b.model: b.state == "succeeded" for b in builds if b.state in ("succeeded", "failed")}
+    running = {build.model for build in daemon.queue.records("running")}
+    uptime = daemon.context.now().uptime
+    for name, model in daemon.context.models.items():
+        scrape.add("build_running", name in running, model=name)
+        scrape.add("build_last_success", last.get(name), model=name)
+        _add_model(scrape, model, uptime)
+        _add_release(scrape, model)
 
 
 def _add_release(scrape: _Scrape, model: ManagedModel) -> None:
@@ -166,15 +176,16 @@ def _add_release(scrape: _Scrape, model: ManagedModel) -> None:
 
 def _add_model(scrape: _Scrape, model: ManagedModel, uptime: float) -> None:
     name, state, passed = model.name, model.health_state(uptime), model.last_pass
-    states = {each: each == state for each in get_args(HealthState)}
-    scrape.add_each("model_state", "state", states, model=name)
+    for each in _HEALTH_STATES:
+        scrape.add("model_state", each == state, model=name, state=each)
     scrape.add("model_ready", model.ready, model=name)
     stored = model.store.state
     scrape.add("model_held", stored.hold is not None, model=name)
     if hold := stored.hold:
         scrape.add("model_hold_info", 1, model=name, cause=hold.cause)
-    causes = Counter[str](mark.cause for mark in stored.status.bad.values())
-    scrape.add_each("model_bad_engines", "cause", causes, model=name)
+    causes = [mark.cause for mark in stored.status.bad.values()]
+    for cause in dict.fromkeys(causes):
+        scrape.add("model_bad_engines", causes.count(cause), model=name, cause=cause)
     if failure := spec_failure(stored, model.observe()):
         final = "true" if failure.retry_after is None else "false"
         scrape.add("model_build_failed", 1, model=name, code=failure.findings[0].code, final=final)
@@ -182,12 +193,7 @@ def _add_model(scrape: _Scrape, model: ManagedModel, uptime: float) -> None:
     if passed and passed.latency:
         scrape.add("health_last_latency_seconds", passed.latency.p50_seconds, model=name)
 
-    # After a restart, the active engine's is the last build that is known.
-    workspace, memory, run_peak = (
-        WorkspaceSummary(),
-        Memory(),
-        passed.peak_bytes if passed else None,
-    )
+    last_build, run_peak = model.metrics.last_build, passed.peak_bytes if passed else None
     if engine := model.store.active:
         report = engine.report
         labels = {"status": report.status, "precision": report.precision or ""}
@@ -197,13 +203,20 @@ def _add_model(scrape: _Scrape, model: ManagedModel, uptime: float) -> None:
         scrape.add("engine_latency_seconds", report.latency.p50_seconds, model=name)
         if accuracy := report.accuracy:
             scrape.add("engine_agreement_ratio", accuracy.agreement, model=name, task=accuracy.task)
-        workspace, memory = report.workspace, report.memory
-        if run_peak is None and memory.run:
-            run_peak = memory.run.peak_bytes
-    workspace, memory = model.metrics.last_build or (workspace, memory)
+        # After a restart, the active engine's is the last build that is known.
+        last_build = last_build or (report.workspace, report.memory)
+        if run_peak is None and report.memory.run:
+            run_peak = report.memory.run.peak_bytes
+    scrape.add("allocator_peak_bytes", run_peak, model=name, phase="run")
+    if last_build:
+        _add_last_build(scrape, name, *last_build)
+
+
+def _add_last_build(
+    scrape: _Scrape, name: str, workspace: WorkspaceSummary, memory: Memory
+) -> None:
     scrape.add("workspace_requested_bytes", workspace.requested_bytes, model=name)
     scrape.add("workspace_effective_bytes", workspace.effective_bytes, model=name)
     scrape.add("build_host_peak_bytes", memory.host_peak_bytes, model=name)
-    scrape.add("allocator_peak_bytes", run_peak, model=name, phase="run")
     if memory.build:
         scrape.add("allocator_peak_bytes", memory.build.peak_bytes, model=name, phase="build")

@@ -7,14 +7,14 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from prometheus_client import generate_latest
 from starlette.exceptions import HTTPException
 
 from trt_agent import __version__
 from trt_agent.daemon.daemon import Daemon
+from trt_agent.daemon.exposition import CONTENT_TYPE
 from trt_agent.daemon.http import package_routes, routes
 from trt_agent.daemon.http.middleware import BodyRefused, RequestMiddleware, refusal
-from trt_agent.daemon.metrics import CONTENT_TYPE, make_registry
+from trt_agent.daemon.metrics import Metrics
 from trt_agent.findings import error
 from trt_agent.page import dashboard
 from trt_agent.spec.validation import dotted
@@ -34,7 +34,7 @@ def make_app(daemon: Daemon, token: Callable[[], bytes]) -> FastAPI:
     )
     app.exception_handler(HTTPException)(_http_error)
     app.exception_handler(RequestValidationError)(_bad_request)
-    registry, page = make_registry(daemon), dashboard()
+    readings, page = Metrics(daemon), dashboard()
 
     @app.get("/", include_in_schema=False)
     async def index() -> Response:
@@ -54,7 +54,7 @@ def make_app(daemon: Daemon, token: Callable[[], bytes]) -> FastAPI:
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         # Not on the routes' own threads, all of which may be waiting for a worker.
-        text = await asyncio.to_thread(generate_latest, registry)
+        text = await asyncio.to_thread(readings.text)
         return Response(text, media_type=CONTENT_TYPE)
 
     return app

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from trt_agent.findings import Blame, Finding, blame_of, error, errors
@@ -40,7 +41,7 @@ class HealthResult:
     ended_at: float = 0
     platform: Platform | None = None
 
-    @property
+    @cached_property
     def outcome(self) -> CheckOutcome:
         """An error that doesn't show a fault, such as a lack of memory, skips the check."""
         blame = blame_of(self.findings)
