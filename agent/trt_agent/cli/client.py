@@ -2,13 +2,14 @@
 
 import codecs
 import getpass
+import inspect
 import os
 import re
 import ssl
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -16,6 +17,7 @@ from urllib.parse import quote
 import typer
 
 from trt_agent.cli.output import reporting_failures
+from trt_agent.cli.shared_flags import Command, declare_flags
 from trt_agent.findings import Failure, Finding, error
 from trt_agent.spec.config import DEFAULT_LISTEN, DEFAULT_STATE_DIR
 
@@ -43,20 +45,32 @@ class Unreachable(Failure):
 
 
 class Client:
-    def __init__(self, url: str, token_file: Path, ca_file: Path | None) -> None:
+    def __init__(
+        self, url: Url = URL, token_file: TokenFile = TOKEN_FILE, ca_file: CaFile = None
+    ) -> None:
+        """These parameters are the flags of every command that is a client."""
         self._url = url if "://" in url else f"http://{url}"
-        self._token_file = token_file
+        self._token_file, self._ca_file = token_file, ca_file
+        self._opened = ExitStack()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    @cached_property
+    def _http(self) -> httpx.Client:
+        """Made on first use, so that `deploy` can hash its model in the meantime."""
         try:
-            self.http = httpx.Client(
+            http = httpx.Client(
                 base_url=self._url,
-                verify=_trust(self._url, ca_file),
+                verify=_trust(self._url, self._ca_file),
                 timeout=httpx.Timeout(120, connect=10),
                 # A proxy meant for the internet would be shown the token, and not find the device.
                 trust_env=False,
             )
         except (httpx.InvalidURL, ValueError) as problem:
-            message = f"{url!r} is not a URL: {problem}"
+            message = f"{self._url!r} is not a URL: {problem}"
             raise Failure(error("bad-spec", message, f"Write it as {URL}.")) from None
+        return self._opened.enter_context(http)
 
     @property
     def has_token(self) -> bool:
@@ -78,7 +92,7 @@ class Client:
     def open(self, path: str, **params: str) -> httpx.Response:
         """Get a route that needs no token."""
         with self._translating_errors():
-            return self.http.get(path, params=params)
+            return self._http.get(path, params=params)
 
     def call(self, method: str, *segments: str, **options: Any) -> dict[str, Any]:
         with self.stream(method, *segments, **options) as response:
@@ -107,7 +121,7 @@ class Client:
         headers = self._authorization | {"X-Trt-Agent-User": _user()} | options.pop("headers", {})
         with (
             self._translating_errors(),
-            self.http.stream(method, path, headers=headers, **options) as answer,
+            self._http.stream(method, path, headers=headers, **options) as answer,
         ):
             yield answer
 
@@ -143,12 +157,21 @@ class Client:
             raise Unreachable(error("daemon-unreachable", message, fix)) from None
 
 
-@contextmanager
-def connected(url: str, token_file: Path, ca_file: Path | None, as_json: bool) -> Iterator[Client]:
-    with reporting_failures(as_json):
-        client = Client(url, token_file, ca_file)
-        with client.http:
-            yield client
+def with_client(command: Command) -> Command:
+    """Give a command its `client`, from the flags that name a daemon, and report any Failure.
+
+    The command ends with the parameters `*, client: Client, as_json: JsonFlag = False`.
+    """
+
+    @wraps(command)
+    def run(*, url: str, token_file: Path, ca_file: Path | None, **given: Any) -> None:
+        with (
+            reporting_failures(given["as_json"]),
+            closing(Client(url, token_file, ca_file)) as client,
+        ):
+            command(client=client, **given)
+
+    return declare_flags(run, inspect.signature(Client).parameters.values(), in_place_of="client")
 
 
 def _user() -> str:

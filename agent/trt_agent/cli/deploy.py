@@ -10,15 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from trt_agent.cli import flags
-from trt_agent.cli.client import (
-    TOKEN_FILE,
-    URL,
-    CaFile,
-    Client,
-    TokenFile,
-    Url,
-    connected,
-)
+from trt_agent.cli.client import Client, with_client
 from trt_agent.cli.deploy_package import send_package
 from trt_agent.cli.following import Promote, Reason, Wait, build_and_report, report_build
 from trt_agent.cli.output import JsonFlag, print_findings, stderr
@@ -37,6 +29,7 @@ from trt_agent.spec.sample_files import (
 from trt_agent.spec.validation import validate
 
 
+@with_client
 @flags.with_model_flags()
 def deploy(
     onnx: Annotated[Path, typer.Argument(metavar="MODEL.onnx|FILE.trtpkg")],
@@ -52,42 +45,37 @@ def deploy(
     promote: Promote = True,
     wait: Wait = True,
     reason: Reason = "",
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Send a model or a signed package to a daemon, and make it active if it verifies there."""
     options = {"force": force, "promote": promote, "reason": reason}
     graph = None if is_package(onnx) else _hash_in_background(onnx)
-    with connected(url, token_file, ca_file, as_json) as client:
-        if graph is None:
-            if spec or model_flags != flags.ModelFlags():
-                message = "A package's settings are signed, so no flag can change them."
-                fix = "Change them in the lab and export again, or use the device's config."
-                raise Failure(error("bad-spec", message, fix))
-            build = send_package(client, onnx, name, options)
-            return report_build(client, build, wait=wait, as_json=as_json)
-        given = model_flags.spec(onnx)
-        keys = (_read_spec(spec) if spec else {}) | _portable(given)
-        name = _name(name or onnx.stem)
-        present = client.find("GET", "models", name) or {}
-        if present.get("source") == "config":
-            fix = "Deploy it under another --name, or remove its `onnx` key from that file."
-            raise Failure(error("conflict", f"{name} belongs to the daemon's config file", fix))
-        sent = present.get("upload") or {}
-        inputs = {"samples": select_samples(given.samples)}
-        if given.calibrate:
-            inputs["calibrate"] = select_calibration(given.calibrate)
-        print_findings([found for each in inputs.values() for found in each.findings], stderr)
-        blobs, files = _hash_files(onnx, graph, given.reference, inputs, sent)
-        upload = sent if keys | blobs == sent else _validate_upload(keys | blobs)
-        for sha256, path in files.items():
-            if client.find("HEAD", "blobs", sha256) is None:
-                _send(client, path, sha256)
-        return build_and_report(
-            client, name, {"spec": upload, **options}, wait=wait, as_json=as_json
-        )
+    if graph is None:
+        if spec or model_flags != flags.ModelFlags():
+            message = "A package's settings are signed, so no flag can change them."
+            fix = "Change them in the lab and export again, or use the device's config."
+            raise Failure(error("bad-spec", message, fix))
+        build = send_package(client, onnx, name, options)
+        return report_build(client, build, wait=wait, as_json=as_json)
+    given = model_flags.spec(onnx)
+    keys = (_read_spec(spec) if spec else {}) | _portable(given)
+    name = _name(name or onnx.stem)
+    present = client.find("GET", "models", name) or {}
+    if present.get("source") == "config":
+        fix = "Deploy it under another --name, or remove its `onnx` key from that file."
+        raise Failure(error("conflict", f"{name} belongs to the daemon's config file", fix))
+    sent = present.get("upload") or {}
+    inputs = {"samples": select_samples(given.samples)}
+    if given.calibrate:
+        inputs["calibrate"] = select_calibration(given.calibrate)
+    print_findings([found for each in inputs.values() for found in each.findings], stderr)
+    blobs, files = _hash_files(onnx, graph, given.reference, inputs, sent)
+    upload = sent if keys | blobs == sent else _validate_upload(keys | blobs)
+    for sha256, path in files.items():
+        if client.find("HEAD", "blobs", sha256) is None:
+            _send(client, path, sha256)
+    return build_and_report(client, name, {"spec": upload, **options}, wait=wait, as_json=as_json)
 
 
 def _hash_in_background(path: Path) -> Future[str]:

@@ -6,16 +6,7 @@ from typing import Annotated
 
 import typer
 
-from trt_agent.cli.client import (
-    NO_READ_TIMEOUT,
-    TOKEN_FILE,
-    URL,
-    CaFile,
-    Client,
-    TokenFile,
-    Url,
-    connected,
-)
+from trt_agent.cli.client import NO_READ_TIMEOUT, Client, with_client
 from trt_agent.cli.keys import Keys, load_keys
 from trt_agent.cli.output import JsonFlag, print_findings, print_json, stderr, stdout
 from trt_agent.cli.transfers import progress_bar
@@ -28,6 +19,7 @@ from trt_agent.spec.sizes import format_size
 from trt_agent.store.atomic import writing
 
 
+@with_client
 def export(
     model: str,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.trtpkg", readable=False)],
@@ -41,37 +33,35 @@ def export(
     label: Annotated[
         str, typer.Option(metavar="TEXT", help="A name for dashboards, such as v2.1.")
     ] = "",
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    *,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a daemon's engine as a signed package, which other devices take with no build."""
     from trt_agent.release.signing import key_id, sign
 
-    with connected(url, token_file, ca_file, as_json) as client:
-        signers = load_keys(keys)
-        _check_output(output, keys)
-        try:
-            with writing(output) as file:  # Opened first, so that a wrong path costs no wait.
-                stderr.print("Running the gate, to record its references.")
-                body = {"engine": engine, "samples": samples, "label": label}
-                answer = client.call(
-                    "POST", "models", model, "export", json=body, timeout=NO_READ_TIMEOUT
+    signers = load_keys(keys)
+    _check_output(output, keys)
+    try:
+        with writing(output) as file:  # Opened first, so that a wrong path costs no wait.
+            stderr.print("Running the gate, to record its references.")
+            body = {"engine": engine, "samples": samples, "label": label}
+            answer = client.call(
+                "POST", "models", model, "export", json=body, timeout=NO_READ_TIMEOUT
+            )
+            package = Package.model_validate(answer["package"])
+            contents = Contents(packages=(package,)).encode()
+            files = list(_describe_files(package, answer["sizes"]))
+            manifest, envelope = sign(model, contents, files, signers)
+            own = {manifest.config: contents, manifest.envelope: envelope}
+            with progress_bar(output.name, sum(each.size for each in files)) as counted:
+                write_package(
+                    file,
+                    manifest,
+                    lambda blob: [own[blob]] if blob in own else counted(_fetch(client, blob)),
                 )
-                package = Package.model_validate(answer["package"])
-                contents = Contents(packages=(package,)).encode()
-                files = list(_describe_files(package, answer["sizes"]))
-                manifest, envelope = sign(model, contents, files, signers)
-                own = {manifest.config: contents, manifest.envelope: envelope}
-                with progress_bar(output.name, sum(each.size for each in files)) as counted:
-                    write_package(
-                        file,
-                        manifest,
-                        lambda blob: [own[blob]] if blob in own else counted(_fetch(client, blob)),
-                    )
-        except OSError as problem:
-            raise _unwritable(output, problem) from None
+    except OSError as problem:
+        raise _unwritable(output, problem) from None
     size, signed_by = output.stat().st_size, [key_id(key.public_key()) for key in signers]
     if as_json:
         known = {"model": model, "engine": answer["engine"], "package": package.id, "label": label}

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from trt_agent.cli.shared_flags import Command, declare_flags
 from trt_agent.findings import Failure, error
 from trt_agent.spec.model import BackendChoice, ModelSpec
 from trt_agent.spec.validation import AnyCase, Location, Strict, dotted, validate
@@ -126,13 +127,10 @@ class ModelFlags:
         return make_spec(onnx, precision=choose_precision(named, fp16=fp16, int8=int8), **given)
 
 
-Command = Callable[..., None]
-
-
 def with_model_flags(*, without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Show Typer one option for each field, in place of the command's `model_flags` parameter."""
     options = {
-        name: option.replace(kind=option.KEYWORD_ONLY)
+        name: option
         for name, option in inspect.signature(ModelFlags).parameters.items()
         if name not in without
     }
@@ -143,14 +141,7 @@ def with_model_flags(*, without: Collection[str] = ()) -> Callable[[Command], Co
             model_flags = ModelFlags(**{name: given.pop(name) for name in options})
             command(model_flags=model_flags, **given)
 
-        parameters = [
-            each
-            for own in inspect.signature(command).parameters.values()
-            for each in (options.values() if own.name == "model_flags" else [own])
-        ]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {each.name: each.annotation for each in parameters}
-        return run
+        return declare_flags(run, options.values(), in_place_of="model_flags")
 
     return decorate
 

@@ -4,30 +4,29 @@ from typing import Annotated
 
 import typer
 
-from trt_agent.cli.client import NO_READ_TIMEOUT, TOKEN_FILE, URL, CaFile, TokenFile, Url, connected
+from trt_agent.cli.client import NO_READ_TIMEOUT, Client, with_client
 from trt_agent.cli.following import Wait, report_build
 from trt_agent.cli.output import JsonFlag, print_findings, print_json, stdout
 from trt_agent.findings import Finding
 
 
+@with_client
 def pull(
     model: str,
     again: Annotated[
         bool, typer.Option("--again", help="Take the release even if it was taken before.")
     ] = False,
     wait: Wait = True,
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    *,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Have a daemon look for a new release now, also outside its time window."""
-    with connected(url, token_file, ca_file, as_json) as client:
-        body = {"again": again}
-        answer = client.call("POST", "models", model, "pull", json=body, timeout=NO_READ_TIMEOUT)
-        if answer["build"]:
-            return report_build(client, answer["build"], wait=wait, as_json=as_json)
-        status = client.call("GET", "models", model)["pull"]
+    body = {"again": again}
+    answer = client.call("POST", "models", model, "pull", json=body, timeout=NO_READ_TIMEOUT)
+    if answer["build"]:
+        return report_build(client, answer["build"], wait=wait, as_json=as_json)
+    status = client.call("GET", "models", model)["pull"]
     if as_json:
         return print_json({"model": model, "changed": False, **status})
     stdout.print(

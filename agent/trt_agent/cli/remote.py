@@ -8,17 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from trt_agent.cli.client import (
-    NO_READ_TIMEOUT,
-    TOKEN_FILE,
-    URL,
-    CaFile,
-    Client,
-    TokenFile,
-    Unreachable,
-    Url,
-    connected,
-)
+from trt_agent.cli.client import NO_READ_TIMEOUT, Client, Unreachable, with_client
 from trt_agent.cli.following import (
     Promote,
     Reason,
@@ -44,24 +34,23 @@ BuildName = Annotated[
 _POLL_SECONDS = 0.25
 
 
+@with_client
 def status(
     model: Annotated[str | None, typer.Argument(help="Only this model.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Until ready. Needs no token.")] = False,
     timeout: Annotated[
         float | None, typer.Option(parser=parse_duration, metavar="TIME", help="For --wait.")
     ] = None,
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    *,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a daemon's models. Exits 1 if one is unhealthy."""
-    with connected(url, token_file, ca_file, as_json) as client:
-        if wait:
-            _wait_until_ready(client, model, timeout)
-        if wait and not client.has_token:
-            return print_json({"ready": True}) if as_json else stdout.print("Ready.")
-        answer = client.call("GET", "models", *([model] if model else []))
+    if wait:
+        _wait_until_ready(client, model, timeout)
+    if wait and not client.has_token:
+        return print_json({"ready": True}) if as_json else stdout.print("Ready.")
+    answer = client.call("GET", "models", *([model] if model else []))
     models = [answer] if model else answer["models"]
     if as_json:
         print_json(answer)
@@ -70,61 +59,57 @@ def status(
     raise typer.Exit(Exit.FAILED if any(m["state"] == "unhealthy" for m in models) else Exit.DONE)
 
 
+@with_client
 def rebuild(
     model: str,
     force: Annotated[bool, typer.Option("--force/--if-needed", help="Even if unchanged.")] = True,
     promote: Promote = True,
     wait: Wait = True,
     reason: Reason = "",
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    *,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Have a daemon build a model again."""
-    with connected(url, token_file, ca_file, as_json) as client:
-        request = {"force": force, "promote": promote, "reason": reason}
-        build_and_report(client, model, request, wait=wait, as_json=as_json)
+    request = {"force": force, "promote": promote, "reason": reason}
+    build_and_report(client, model, request, wait=wait, as_json=as_json)
 
 
+@with_client
 def promote(
     model: str,
     engine: EngineId = None,
     reason: Reason = "",
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    *,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Make the engine of a model's last build the active one."""
-    with connected(url, token_file, ca_file, as_json) as client:
-        _switch(client, model, "promote", {"engine": engine, "reason": reason}, as_json)
+    _switch(client, model, "promote", {"engine": engine, "reason": reason}, as_json)
 
 
+@with_client
 def rollback(
     model: str,
     engine: EngineId = None,
     reason: Reason = "",
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    *,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Go back to a model's previous engine, and stay there."""
-    with connected(url, token_file, ca_file, as_json) as client:
-        _switch(client, model, "rollback", {"engine": engine, "reason": reason}, as_json)
+    _switch(client, model, "rollback", {"engine": engine, "reason": reason}, as_json)
 
 
+@with_client
 def history(
     model: str,
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    *,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a model's deploys, promotions, rollbacks and holds, with who asked and why."""
-    with connected(url, token_file, ca_file, as_json) as client:
-        answer = client.call("GET", "models", model, "history")
+    answer = client.call("GET", "models", model, "history")
     if as_json:
         return print_json(answer)
     table = Table(box=None)
@@ -137,39 +122,37 @@ def history(
     return None
 
 
+@with_client
 def logs(
     build: BuildName,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the build ends.")] = False,
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    *,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Print a build's log."""
-    with connected(url, token_file, ca_file, as_json) as client:
-        identifier = _build_id(client, build)
-        options = {"params": {"follow": follow}, "timeout": NO_READ_TIMEOUT}
-        with client.stream("GET", "builds", identifier, "log", **options) as response:
-            if as_json:
-                print_json({"id": identifier, "log": "".join(response.iter_text())})
-                return
-            for line in response.iter_lines():
-                print(printable_log(line), flush=True)
+    identifier = _build_id(client, build)
+    options = {"params": {"follow": follow}, "timeout": NO_READ_TIMEOUT}
+    with client.stream("GET", "builds", identifier, "log", **options) as response:
+        if as_json:
+            print_json({"id": identifier, "log": "".join(response.iter_text())})
+            return
+        for line in response.iter_lines():
+            print(printable_log(line), flush=True)
 
 
+@with_client
 def cancel(
     build: BuildName,
-    url: Url = URL,
-    token_file: TokenFile = TOKEN_FILE,
-    ca_file: CaFile = None,
+    *,
+    client: Client,
     as_json: JsonFlag = False,
 ) -> None:
     """Cancel a build, and wait until it has ended."""
-    with connected(url, token_file, ca_file, as_json) as client:
-        answer = client.call("DELETE", "builds", _build_id(client, build))
-        while answer["state"] == "running":
-            time.sleep(_POLL_SECONDS)
-            answer = client.call("GET", "builds", answer["id"])
+    answer = client.call("DELETE", "builds", _build_id(client, build))
+    while answer["state"] == "running":
+        time.sleep(_POLL_SECONDS)
+        answer = client.call("GET", "builds", answer["id"])
     if as_json:
         print_json(answer)
     else:
