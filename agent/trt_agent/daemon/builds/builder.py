@@ -60,36 +60,48 @@ class Builder:
             raise Failure(*mismatch)
         engine = self._find_stored(platform)
         if engine and self._needs_no_check(engine):
-            self.report = self._store.report(engine)
-            self._update(action="reused")
-            self._log.write(f"Engine {engine.id} is already built from this spec.")
-            if engine.origin.package != self._origin.package:  # It has been published again.
-                self._store.amend(
-                    engine.model_copy(update={"origin": self._origin, "report": self.report})
-                )
+            self._reuse(engine)
         else:
-            imports = self._can_import(platform, engine)
-            if not (imports or engine or self._may_build):
-                raise packaged_engine.refusal(self._notes)
-            self._update(action="imported" if imports else "verified" if engine else "built")
-            if not imports:
-                repair_blobs(context.store, self._origin)
-            units = self._model.entry.stop_units
-            stopped_units.enter_context(context.units.stopped(units, self._cancel))
-            with (
-                context.liveness.allowing(self._origin.spec.timeout),
-                context.worker_lock.for_build(),
-            ):
-                try:
-                    engine = self._run_pipeline(platform, engine, imports)
-                except Failure as failure:
-                    if imports or not engine or not self._may_choose_again(failure):
-                        raise
-                    self._log.write(f"Engine {engine.id} fails the new checks. Another is built.")
-                    self._update(action="built")
-                    engine = self._run_pipeline(platform, None, imports)
+            engine = self._prove(platform, engine, stopped_units)
         self._update(engine=engine.id)
         self._progress("health")
+
+    def _reuse(self, engine: EngineRecord) -> None:
+        self.report = self._store.report(engine)
+        self._update(action="reused")
+        self._log.write(f"Engine {engine.id} is already built from this spec.")
+        if engine.origin.package != self._origin.package:  # It has been published again.
+            self._store.amend(
+                engine.model_copy(update={"origin": self._origin, "report": self.report})
+            )
+
+    def _prove(
+        self, platform: Platform, stored: EngineRecord | None, stopped_units: ExitStack
+    ) -> EngineRecord:
+        """Stop the application, and then import, verify or build an engine."""
+        context, imports = self._context, self._can_import(platform, stored)
+        if not (imports or stored or self._may_build):
+            raise packaged_engine.refusal(self._notes)
+        self._update(action="imported" if imports else "verified" if stored else "built")
+        if not imports:
+            repair_blobs(context.store, self._origin)
+        units = self._model.entry.stop_units
+        stopped_units.enter_context(context.units.stopped(units, self._cancel))
+        with context.liveness.allowing(self._origin.spec.timeout), context.worker_lock.for_build():
+            if stored and not imports:
+                return self._verify_or_build_again(platform, stored)
+            return self._run_pipeline(platform, stored, imports)
+
+    def _verify_or_build_again(self, platform: Platform, stored: EngineRecord) -> EngineRecord:
+        """Verify a stored engine. If it fails the new checks and another could pass, build that."""
+        try:
+            return self._run_pipeline(platform, stored, imports=False)
+        except Failure as failure:
+            if not self._may_choose_again(failure):
+                raise
+        self._log.write(f"Engine {stored.id} fails the new checks. Another is built.")
+        self._update(action="built")
+        return self._run_pipeline(platform, None, imports=False)
 
     @property
     def _may_build(self) -> bool:
