@@ -36,6 +36,9 @@ _MANIFEST_TYPES = (  # A registry answers 404 if the tag holds a type that is no
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
+# Docker Hub has one name in a reference, another for its API, and a third in `docker login`'s file.
+_HUB, _HUB_API, _HUB_LOGIN = "docker.io", "registry-1.docker.io", "https://index.docker.io/v1/"
+_HUB_NAMES = (_HUB, _HUB_API, "index.docker.io")
 
 
 class _Body:
@@ -56,8 +59,9 @@ class Registry:
 
     def __init__(self, channel: Channel, access: RegistryAccess) -> None:
         self._channel, self._access = channel, access
-        self._client = OrasClient(channel.host, access.plain_http, _certificates(access.ca_file))
-        self._url = f"{self._client.prefix}://{channel.host}/v2/{channel.repository}/"
+        host = _HUB_API if _is_docker_hub(channel) else channel.host
+        self._client = OrasClient(host, access.plain_http, _certificates(access.ca_file))
+        self._url = f"{self._client.prefix}://{host}/v2/{channel.repository}/"
         self._authorization: dict[str, str] = {}
         # Set on the session, so that they also apply when ORAS asks for a token.
         options: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS}
@@ -191,6 +195,7 @@ class Registry:
             login.set_basic_auth(*_read_credentials(access.credentials_file, self._channel))
         else:
             container = client.get_container(f"{self._channel.host}/{self._channel.repository}")
+            container.registry = _docker_login_key(self._channel)
             try:
                 login.load_configs(container)
             except (OSError, ValueError) as problem:
@@ -241,6 +246,15 @@ class Registry:
         return Failure(error("registry-unreachable", message, fix, [reason[:400]]))
 
 
+def _is_docker_hub(channel: Channel) -> bool:
+    return channel.host.lower() in _HUB_NAMES
+
+
+def _docker_login_key(channel: Channel) -> str:
+    """Return the name under which `docker login` keeps the login for a channel's registry."""
+    return _HUB_LOGIN if _is_docker_hub(channel) else channel.host
+
+
 def _first_bytes(response: requests.Response, limit: int) -> bytes:
     data = bytearray()
     for chunk in response.iter_content(min(limit, CHUNK)):
@@ -269,8 +283,9 @@ def _read_credentials(path: Path, channel: Channel) -> tuple[str, str]:
 
     A login may be for a repository, a namespace or the whole host. The narrowest one is used.
     """
-    host, place = channel.host, PurePosixPath(channel.host, channel.repository)
-    names = [*map(str, (place, *place.parents)), f"https://{host}"]
+    host = _HUB if _is_docker_hub(channel) else channel.host
+    place = PurePosixPath(host, channel.repository)
+    names = [*map(str, (place, *place.parents)), f"https://{host}", _docker_login_key(channel)]
     fix = f"Write it with `skopeo login --authfile FILE {host}`."
     try:
         logins = json.loads(path.read_bytes())["auths"]
