@@ -96,6 +96,7 @@ def calibration_key(spec: ModelSpec, source: Source, samples: Sequence[str]) -> 
 
 
 def sample_files(spec: ModelSpec) -> list[Path]:
+    """Return every file under `samples`, used or not, as the stored hashes cover them."""
     return files_under(spec.samples)
 
 
@@ -159,15 +160,16 @@ def engine_key(
 def gate_key(spec: ModelSpec) -> str:
     """Return the gate part of a spec's revision."""
     reference = [file_hash(spec.reference)] if spec.reference else []
-    return _gate_part(spec, [*_sample_hashes(spec), *reference])
+    return _gate_part(spec, [*map(file_hash, sample_files(spec)), *reference])
 
 
 def reference_key(spec: ModelSpec, source: Source | None) -> str:
+    """Hash what the references depend on. Of a large folder, that is the samples that are used."""
     return _digest(
         _INPUTS_VERSION,
         _settings(spec, ["preprocess", "input_types", "output_types"]),
         source and [source.sha256, source.weights],
-        _sample_hashes(spec),
+        [*map(file_hash, files_under(select_samples(spec.samples).used))],
     )
 
 
@@ -182,10 +184,6 @@ def _gate_part(spec: ModelSpec, samples: Sequence[str]) -> str:
 def _settings(spec: BuildSpec, names: Iterable[str]) -> object:
     # Without defaults, so that a release that adds a setting doesn't make every engine stale.
     return spec.model_dump(mode="json", include=set(names), exclude_defaults=True)
-
-
-def _sample_hashes(spec: ModelSpec) -> list[str]:
-    return [file_hash(file) for file in sample_files(spec)]
 
 
 def _digest(*parts: object) -> str:

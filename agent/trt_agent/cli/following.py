@@ -13,7 +13,9 @@ Wait = Annotated[bool, typer.Option(help="Wait for the build, and exit by its re
 Promote = Annotated[bool, typer.Option(help="Make the engine active once it is verified.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the model's history.")]
 
-_POLL_SECONDS = 0.02, 1.0
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.02, 1.0
+_POLL_SHARE = 0.02
+"""A pause between polls is this share of the wait so far, so it adds little to any build."""
 _OUTAGE_SECONDS = 120
 """A build goes on while the link is down, so keep waiting for this long."""
 
@@ -66,14 +68,15 @@ def _request_build(client: Client, model: str, request: dict[str, Any]) -> dict[
 
 
 def _follow(client: Client, build: dict[str, Any]) -> dict[str, Any]:
-    pause, heard, shown = _POLL_SECONDS[0], time.monotonic(), ""
+    started = heard = time.monotonic()
+    shown = ""
     try:
         while "report" not in build or build["state"] in ("queued", "running"):
             if (step := _step(build)) != shown:
                 stderr.print(f"build {build['id']}: {step}")
                 shown = step
-            time.sleep(pause)
-            pause = min(pause * 1.2, _POLL_SECONDS[1])
+            pause = _POLL_SHARE * (time.monotonic() - started)
+            time.sleep(min(max(pause, _MIN_POLL_SECONDS), _MAX_POLL_SECONDS))
             try:
                 build, heard = client.call("GET", "builds", build["id"]), time.monotonic()
             except Unreachable:

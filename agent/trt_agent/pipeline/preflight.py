@@ -80,7 +80,15 @@ def refuse_errors(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 def check_machine(machine: Machine, *, builds: bool, runs: bool) -> Iterator[Finding]:
     """Check that this machine can do the job, which `builds` an engine, `runs` one, or both."""
-    if machine.platform.backend == "onnxruntime":
+    if machine.gpu_problem and (runs or machine.capabilities.builds_on_gpu):
+        yield from errors(check_gpu_access(Path("/")))
+        yield _with_alternatives(machine.gpu_problem, machine) if builds else machine.gpu_problem
+    yield from check_platform(machine.platform)
+
+
+def check_platform(platform: Platform) -> Iterator[Finding]:
+    """Check that the backend suits the GPU and the board."""
+    if platform.backend == "onnxruntime":
         yield warning(
             "cpu-backend",
             "This is ONNX Runtime on the CPU, not TensorRT. The engine is an optimised ONNX file, "
@@ -89,10 +97,7 @@ def check_machine(machine: Machine, *, builds: bool, runs: bool) -> Iterator[Fin
             "For a TensorRT engine, use a machine with an NVIDIA GPU and TensorRT.",
         )
         return
-    if machine.gpu_problem and (runs or machine.capabilities.builds_on_gpu):
-        yield from errors(check_gpu_access(Path("/")))
-        yield _with_alternatives(machine.gpu_problem, machine) if builds else machine.gpu_problem
-    if unsupported := check_sm(machine.platform):
+    if unsupported := check_sm(platform):
         yield unsupported
     yield from check_release(read_board())
 

@@ -7,6 +7,7 @@ from trt_agent import identity
 from trt_agent.device import read_board
 from trt_agent.device.memory import read_memory
 from trt_agent.findings import CODES, Failure, Finding, error
+from trt_agent.hashing import file_hash
 from trt_agent.pipeline import preflight
 from trt_agent.pipeline.attempt_config import precision_of
 from trt_agent.pipeline.builder import engine_handle
@@ -23,7 +24,7 @@ from trt_agent.pipeline.job_result import JobResult
 from trt_agent.pipeline.known_shapes import complete_shapes
 from trt_agent.pipeline.profiles import without_false_symbols
 from trt_agent.pipeline.reporting import make_outcome
-from trt_agent.protocol.model import Machine, ModelFile, ModelInfo
+from trt_agent.protocol.model import ModelFile, ModelInfo
 from trt_agent.protocol.requests import DescribeRequest, EngineHandle
 from trt_agent.report import Check, Interface, Platform, Recipe, Report
 from trt_agent.runner.job import Job, Known, Outcome
@@ -66,25 +67,26 @@ def record_references(engine: Path, spec: ModelSpec, job: Job, known: Known) -> 
     return replace(make_outcome(result, spec, workers, None, _WHY_SKIPPED), references=packed)
 
 
-def verify_imported(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
-    """Run the whole gate with no model: `known` has the references and the report of a package."""
+def verify_imported(
+    engine: Path, spec: ModelSpec, job: Job, known: Known, platform: Platform
+) -> Outcome:
+    """Run the whole gate with no model: `known` has the references and the report of a package.
+
+    `platform` is this machine's, which the caller has compared with the package's.
+    """
     workers, own, gate = preflight.open_workers(spec, job, spec.timeout), known.earlier, None
     assert own
     assert own.interface
-    header, warnings = _header(own), own.findings
+    header, warnings = _on_platform(_header(own), platform), own.findings
     try:
-        with workers.starting_ahead(), identity.hashing_meanwhile(engine):
+        with identity.hashing_meanwhile(engine):
             preflight.refuse_errors(check_files(spec))
             index = read_packaged_index(known.references, job.folder.parent)
-            machine = preflight.ask_machine(workers)
-            header = _on_platform(header, machine.platform)
             header = header.model_copy(update={"gate_key": identity.gate_key(spec)})
-            warnings += _check_machine(machine)
-            handle = engine_handle(engine, spec, machine.platform.backend, spec.gpu_budget)
-            key, interface = (
-                identity.reference_key(spec, own.source),
-                _as_tested(own.interface, spec),
-            )
+            warnings += preflight.refuse_errors(preflight.check_platform(platform))
+            handle = engine_handle(engine, spec, platform.backend, spec.gpu_budget)
+            key = identity.reference_key(spec, own.source)
+            interface = _as_tested(own.interface, spec)
             context = _context(spec, None, index.model, handle, interface, known)
             folder = known.references or job.folder
             gate = Gate(context, workers, PackagedReferences(context, workers, key, folder, index))
@@ -105,28 +107,29 @@ def _verify(
             preflight.refuse_errors(
                 [*check_readable("bad-spec", "engine", engine), *check_files(spec)]
             )
-            model, machine = (
-                preflight.ask_both(workers, spec)
-                if spec.onnx
-                else (None, preflight.ask_machine(workers))
-            )
+            with identity.hashing_meanwhile(engine), identity.hashing_meanwhile(spec.onnx):
+                model, machine = (
+                    preflight.ask_both(workers, spec)
+                    if spec.onnx
+                    else (None, preflight.ask_machine(workers))
+                )
             header = _on_platform(header, machine.platform)
-            warnings = _check_machine(machine)
+            problems = preflight.check_machine(machine, builds=False, runs=True)
+            warnings = preflight.refuse_errors(problems)
             handle = engine_handle(engine, spec, machine.platform.backend, spec.gpu_budget)
-            request = DescribeRequest(engine=handle, samples=() if model else spec.samples)
-            described = workers.run("load", request)
-            interface, source = described.answer(Interface), header.source
-            if model and spec.onnx:
+            model, interface = _describe(handle, model, spec, own, workers)
+            source = header.source
+            if spec.onnx:
                 _refuse_another_model(model, interface, spec.onnx)
                 source = identity.hash_source(spec.onnx, model.weight_files, model.metadata)
             header = header.model_copy(
                 update={"source": source, "gate_key": identity.gate_key(spec)}
             )
-            if model and own and own.calibration:
+            if spec.onnx and own and own.calibration:
                 spec, model, too_few = judged_on(spec, model, own.calibration.inputs, workers)
                 warnings += too_few
             interface = _as_tested(interface, spec)
-            model, key = model or described.answer(ModelInfo), identity.reference_key(spec, source)
+            key = identity.reference_key(spec, source)
             gate = _open_gate(spec, model, handle, interface, key, known, workers)
             tested = gate.run(_under_test(handle, interface, spec, own))
         findings = (*tested.findings, *warnings, *_findings_of_the_build(own))
@@ -177,8 +180,20 @@ def _on_platform(header: Report, platform: Platform) -> Report:
     return header.model_copy(update={"backend": platform.backend, "platform": platform})
 
 
-def _check_machine(machine: Machine) -> tuple[Finding, ...]:
-    return preflight.refuse_errors(preflight.check_machine(machine, builds=False, runs=True))
+def _describe(
+    engine: EngineHandle,
+    model: ModelInfo | None,
+    spec: ModelSpec,
+    own: Report | None,
+    workers: Workers,
+) -> tuple[ModelInfo, Interface]:
+    """Return the model and the engine's interface. Load the engine only for what isn't known."""
+    is_its_report = own and own.engine and own.engine.sha256 == file_hash(engine.path)
+    if model and own and own.interface and is_its_report:
+        return model, own.interface
+    request = DescribeRequest(engine=engine, samples=() if model else spec.samples)
+    described = workers.run("load", request)
+    return model or described.answer(ModelInfo), described.answer(Interface)
 
 
 def _refuse_other_references(references: References) -> None:

@@ -163,7 +163,7 @@ class Builder:
             context.store.collect(context.config.quota)
         hooks: dict[str, Any] = {"on_progress": self._progress, "on_memory": self._memory}
         with context.scratch_job(self._cancel, on_log=self._log.write, **hooks) as job:
-            outcome = self._make_and_verify(job, stored, imports)
+            outcome = self._make_and_verify(job, platform, stored, imports)
             report = packaged_engine.with_findings(outcome.report, *self._notes)
             report = self.report = without_scratch_paths(report, job.folder.parent)
             metrics.count_run(report, outcome.latencies)
@@ -176,12 +176,14 @@ class Builder:
             return self._keep(replace(outcome, report=report), platform, stored)
 
     def _make_and_verify(
-        self, job: pipeline.Job, stored: EngineRecord | None, imports: bool
+        self, job: pipeline.Job, platform: Platform, stored: EngineRecord | None, imports: bool
     ) -> pipeline.Outcome:
         store, known, started = self._context.store, self._known(stored, job), time.monotonic()
         path = self._store.path(stored.id) if stored else None
         if imports:
-            return packaged_engine.verify_packaged_engine(store, self._origin, path, job, known)
+            return packaged_engine.verify_packaged_engine(
+                store, self._origin, path, job, known, platform
+            )
         spec = store.blobs.lay_out(self._origin, job.folder.parent)
         if self._record.restore:  # The config's samples may have gone since.
             inputs = {"samples": spec.samples, "calibrate": spec.calibrate}

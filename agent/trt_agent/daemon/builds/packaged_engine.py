@@ -42,7 +42,12 @@ def refusal(reasons: Iterable[Finding]) -> Failure:
 
 
 def verify_packaged_engine(
-    store: Store, origin: Origin, stored: Path | None, job: pipeline.Job, known: pipeline.Known
+    store: Store,
+    origin: Origin,
+    stored: Path | None,
+    job: pipeline.Job,
+    known: pipeline.Known,
+    here: Platform,
 ) -> pipeline.Outcome:
     """Run the gate against the package's references. `stored` is the engine, if it was kept."""
     package, blobs, folder = origin.package, store.blobs, job.folder.parent
@@ -55,7 +60,7 @@ def verify_packaged_engine(
     engine = stored or blobs.link({"engine.plan": package.engine}, folder) / "engine.plan"
     references = blobs.link(package.references, folder / "packaged")
     known = replace(known, earlier=package.report, references=references)
-    outcome = pipeline.verify_imported(engine, spec, job, known)
+    outcome = pipeline.verify_imported(engine, spec, job, known, here)
     cache = package.timing_cache
     if cache and not store.timing_cache(package.platform) and blobs.intact([cache]):
         outcome = replace(outcome, timing_cache=blobs.link({"cache": cache}, folder) / "cache")

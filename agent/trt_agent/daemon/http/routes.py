@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import json
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
@@ -122,14 +123,17 @@ async def put_blob(daemon: TheDaemon, sha256: Sha256, request: Request) -> dict[
     await run_in_threadpool(
         daemon.context.store.make_room, int(request.headers.get("content-length", 0))
     )
-    with daemon.context.store.blobs.receive(sha256) as incoming:
-        pending = bytearray()
+    with daemon.context.store.blobs.receive(sha256) as incoming, ThreadPoolExecutor(1) as writer:
+        pending, writing = bytearray(), None
         async for chunk in request.stream():
             pending += chunk
             if len(pending) >= CHUNK or not chunk:  # The stream ends with an empty one.
-                await run_in_threadpool(incoming.write, pending)
-                pending.clear()
-        await run_in_threadpool(incoming.finish)
+                if writing:  # Each piece is hashed and written while the next one arrives.
+                    await asyncio.wrap_future(writing)
+                pending, writing = bytearray(), writer.submit(incoming.write, pending)
+        assert writing
+        await asyncio.wrap_future(writing)
+        await asyncio.wrap_future(writer.submit(incoming.finish))
     return {"sha256": sha256}
 
 

@@ -67,7 +67,7 @@ class Reconciler:
         """Reconcile every model once. Return the seconds until the next tick."""
         context, seconds = self._context, _TICK_SECONDS
         checks: list[tuple[CheckHealth, ManagedModel]] = []
-        if context.models and context.platform.is_outdated() and not context.worker_lock.building:
+        if context.platform.is_outdated() and not context.worker_lock.building:
             self._start("worker", None, lambda _: context.identify_platform())
         for model in context.models.values():
             self._refresh(model)

@@ -232,5 +232,8 @@ class OrtBackend:
         engine.proto.metadata_props.add(key=_INTERFACE, value=interface.model_dump_json())
         request.engine.write_bytes(engine.proto.SerializeToString())
 
+    def describe(self, engine: EngineHandle) -> Interface:
+        return self.load(engine).interface
+
     def load(self, engine: EngineHandle) -> OrtSession:
         return OrtSession(engine.path)

@@ -30,7 +30,7 @@ def read_samples(request: ReadSamplesRequest, channel: Channel) -> None:
 
 
 def describe(request: DescribeRequest, channel: Channel) -> None:
-    interface = open_backend(request.engine.backend, channel).load(request.engine).interface
+    interface = open_backend(request.engine.backend, channel).describe(request.engine)
     channel.send(interface)
     model = ModelInfo(
         inputs=tuple(map(guess_content, interface.inputs)),

@@ -2,6 +2,7 @@
 
 from trt_agent.protocol.model import Machine
 from trt_agent.protocol.requests import BuildRequest, EngineHandle
+from trt_agent.report import Interface
 from trt_agent.spec.model import BackendName
 from trt_agent.worker.backends.base import Session
 from trt_agent.worker.backends.trt.library import Library
@@ -22,6 +23,11 @@ class TrtBackend:
         from trt_agent.worker.backends.trt.builder import build
 
         build(self._library, request, self._channel)
+
+    def describe(self, engine: EngineHandle) -> Interface:
+        from trt_agent.worker.backends.trt.engine import LoadedEngine
+
+        return LoadedEngine(self._library, engine, self._channel).interface
 
     def load(self, engine: EngineHandle) -> Session:
         from trt_agent.worker.backends.trt.session import TrtSession

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from trt_agent.findings import Failure, error
+from trt_agent.protocol.requests import EngineHandle
 from trt_agent.report import Interface, Tensor
 from trt_agent.spec.shapes import Range
 from trt_agent.spec.sizes import MiB
+from trt_agent.worker.backends.trt.cuda import Cuda
 from trt_agent.worker.backends.trt.library import Library
 from trt_agent.worker.backends.trt.memory import GpuMemory
+from trt_agent.worker.backends.trt.plugins import load_plugins
+from trt_agent.worker.channel import Channel
 
 _MAGICS = (b"ftrt", b"vtrt")  # the second is TensorRT-RTX's
 _DTYPES = {
@@ -31,7 +35,36 @@ _DTYPES = {
 _STREAMING_OVERHEAD = 160 * MiB
 
 
-def read_plan(path: Path) -> bytes | mmap.mmap:
+class LoadedEngine:
+    """A deserialised engine. It has no context yet, which can take seconds to make."""
+
+    def __init__(self, library: Library, file: EngineHandle, channel: Channel) -> None:
+        plan = _read_plan(file.path)
+        self.cuda = Cuda()
+        self.memory = GpuMemory(library, self.cuda, file.gpu_budget, [file.path], channel)
+        load_plugins(library, file.plugins)
+        self._runtime = library.create_runtime()
+        if file.our_allocator:
+            self._runtime.gpu_allocator = self.memory.allocator
+        if file.dla_core is not None:
+            self._runtime.DLA_core = file.dla_core
+        try:
+            self.engine = self.require(self._runtime.deserialize_cuda_engine(plan))
+        finally:
+            self.memory.report()
+        self.interface = _read_interface(library, self.engine)
+
+    def require(self, loaded: Any) -> Any:
+        """Return an engine or a context. Raises Failure for the None that stands for an error."""
+        if loaded is None:
+            shortage = self.memory.shortage("Loading the engine")
+            fix = "Build it again, on this machine and with this TensorRT."
+            unknown = error("engine-load-failed", "TensorRT can't load the engine.", fix)
+            raise Failure(*shortage or [unknown])
+        return loaded
+
+
+def _read_plan(path: Path) -> bytes | mmap.mmap:
     """Open a plan. It is memory-mapped if possible, so that the kernel can drop its pages."""
     with path.open("rb") as file:
         head = file.read(5)
@@ -48,7 +81,7 @@ def read_plan(path: Path) -> bytes | mmap.mmap:
     raise Failure(error("engine-not-a-plan", f"{path} is not a TensorRT plan.", fix))
 
 
-def read_interface(library: Library, engine: Any) -> Interface:
+def _read_interface(library: Library, engine: Any) -> Interface:
     trt = library.trt
     inputs: list[Tensor] = []
     outputs: list[Tensor] = []

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
 
-from trt_agent.findings import Failure, error
+from trt_agent.findings import Failure
 from trt_agent.protocol.diagnostics import LayerTimes
 from trt_agent.protocol.events import LatencyResult
 from trt_agent.protocol.requests import EngineHandle
@@ -12,12 +11,9 @@ from trt_agent.worker.backends.base import Conditions, DeviceFault, Result, RunF
 from trt_agent.worker.backends.timing import measure
 from trt_agent.worker.backends.trt.binding import Binding
 from trt_agent.worker.backends.trt.buffers import Buffer, Stream, pinned
-from trt_agent.worker.backends.trt.cuda import Cuda
-from trt_agent.worker.backends.trt.engine import fit_streamed_weights, read_interface, read_plan
+from trt_agent.worker.backends.trt.engine import LoadedEngine, fit_streamed_weights
 from trt_agent.worker.backends.trt.layers import profile_layers
 from trt_agent.worker.backends.trt.library import Library
-from trt_agent.worker.backends.trt.memory import GpuMemory
-from trt_agent.worker.backends.trt.plugins import load_plugins
 from trt_agent.worker.channel import Channel
 from trt_agent.worker.data import Arrays
 
@@ -26,25 +22,15 @@ _DEFAULT_CONDITIONS = Conditions()
 
 class TrtSession:
     def __init__(self, library: Library, file: EngineHandle, channel: Channel) -> None:
-        plan = read_plan(file.path)
+        self._loaded = loaded = LoadedEngine(library, file, channel)
         self._library, self._channel = library, channel
+        self._engine, self._cuda, self.interface = loaded.engine, loaded.cuda, loaded.interface
+        self._memory = memory = loaded.memory
         self._sized_by_data: set[str] = set()
         self.captured = False
-        self._cuda = Cuda()
-        self._memory = memory = GpuMemory(
-            library, self._cuda, file.gpu_budget, [file.path], channel
-        )
-        load_plugins(library, file.plugins)
-        self._runtime = library.create_runtime()
-        if file.our_allocator:
-            self._runtime.gpu_allocator = memory.allocator
-        if file.dla_core is not None:
-            self._runtime.DLA_core = file.dla_core
         try:
-            self._engine = self._require_loaded(self._runtime.deserialize_cuda_engine(plan))
-            self.interface = read_interface(library, self._engine)
             fit_streamed_weights(library, self._engine, self.interface, memory)
-            self._context = self._require_loaded(library.context_without_scratch(self._engine))
+            self._context = loaded.require(library.context_without_scratch(self._engine))
             self._context.temporary_allocator = memory.allocator
             self._stream = Stream(self._cuda)
             # We allocate the scratch memory ourselves, so that we can fill it and guard it.
@@ -170,11 +156,3 @@ class TrtSession:
             if shortage := self._memory.shortage("Running the engine"):
                 raise Failure(*shortage)
             raise DeviceFault("TensorRT could not enqueue the inference")
-
-    def _require_loaded(self, loaded: Any) -> Any:
-        if loaded is None:
-            shortage = self._memory.shortage("Loading the engine")
-            fix = "Build it again, on this machine and with this TensorRT."
-            unknown = error("engine-load-failed", "TensorRT can't load the engine.", fix)
-            raise Failure(*shortage or [unknown])
-        return loaded
