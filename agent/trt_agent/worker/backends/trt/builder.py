@@ -1,5 +1,6 @@
 """Builds one engine with our allocator, and reports the workspace limit that took effect."""
 
+import ctypes
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,11 @@ from trt_agent.worker.graph.model_info import shape_inputs
 from trt_agent.worker.graph.prepare import is_quantised, prepare
 from trt_agent.worker.graph.rewrites.targets import target_for
 
+_M_MMAP_THRESHOLD = -3
+
 
 def build(library: Library, request: BuildRequest, channel: Channel) -> None:
+    _give_back_freed_blocks()
     trt, can = library.trt, library.can
     streaming = "weight-streaming" in request.recipe.repairs
     typed = request.strongly_typed or streaming or not can.precision_flags
@@ -78,6 +82,15 @@ def build(library: Library, request: BuildRequest, channel: Channel) -> None:
         raise Failure(*shortage or [error("build-failed", "TensorRT gave no engine.", fix)])
     if request.timing_cache:
         request.timing_cache.write_bytes(cache.serialize())
+
+
+def _give_back_freed_blocks() -> None:
+    """Have glibc return each block of 128 KiB or more to the system when it is freed.
+
+    That is its default, but it raises the limit up to 32 MiB once a larger block has been freed, as
+    when weights are converted to FP16. The builder's heap then stays at its largest size.
+    """
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 << 10)
 
 
 def _configure(trt: Any, config: Any, request: BuildRequest) -> None:
