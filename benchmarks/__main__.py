@@ -12,6 +12,8 @@ from benchmarks.measure import HEADER, Bench, describe_machine, has_gpu
 GROUPS = {  # the function, and whether it needs a GPU
     "build": (engines.build_memory, False),
     "job": (engines.whole_job, True),
+    "job-memory": (engines.whole_job_memory, True),
+    "trained": (engines.trained_jobs, True),
     "latency": (micro.health_latency, True),
     "allocator": (micro.allocator_call, True),
     "client": (client.use_call, False),

@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks.measure import DESPITE_RACES, row
 from tests.daemon.daemon import Daemon, save_model, until
 from tests.support.machine import has_gpu
+from tests.support.running import COMMAND
 
 _BARE = """
 import sys, fastapi, uvicorn
@@ -58,12 +59,10 @@ def _p99(times):
 
 
 def deploying(bench):
-    model = bench.model("ResNet-50")
+    model, backend = bench.model("ResNet-50"), "tensorrt-rtx" if has_gpu() else "onnxruntime"
 
-    def once():
-        with running_daemon(
-            bench, backend="tensorrt-rtx" if has_gpu() else "onnxruntime"
-        ) as daemon:
+    def deploy_twice():
+        with running_daemon(bench, bench.cold_caches(), backend=backend) as daemon:
 
             def deploy():
                 daemon.cli("deploy", model, "--name", "net", *DESPITE_RACES).check_returncode()
@@ -74,7 +73,13 @@ def deploying(bench):
             busy = _scrapes(daemon, lambda n: n % 20 or not daemon.get(path)["finished_at"])
             return again, first, _p99(busy), _p99(quiet)
 
-    again, first, busy, quiet = zip(*(once() for _ in range(bench.rounds)), strict=True)
+    def build():
+        command = [*COMMAND, "build", model, "-o", bench.folder / "ours.plan", *DESPITE_RACES]
+        return bench.run([*command, "--backend", backend], watched=False).seconds
+
+    deploys, builds = bench.in_turn(deploy_twice, build)
+    again, first, busy, quiet = zip(*deploys, strict=True)
+    yield row("A first `deploy` of ResNet-50, against `build`", "s", first, builds, 1.2)
     yield row("`deploy` of an unchanged ResNet-50", "s", again, first, 0.05)
     yield row("`/metrics` p99 during a build", "ms", busy, quiet, 2)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from tests.support import architectures, models
 from tests.support.machine import children, has_gpu
@@ -21,6 +22,7 @@ _MODELS = {
     "ResNet-50": architectures.resnet50,
     "ResNet-50 FP16": lambda: architectures.resnet50(dtype=np.float16),
     "ViT-L": architectures.vit,
+    "ViT-L FP32": lambda: architectures.vit(dtype=np.float32),
     "ViT of 2 layers": lambda: architectures.vit(depth=2),
 }
 
@@ -34,13 +36,24 @@ class Bench:
         path = self.folder / f"{name}.onnx"
         return path if path.exists() else models.save(_MODELS[name](), path)
 
+    def with_weights_apart(self, name):
+        path = self.folder / f"{name} apart.onnx"
+        if not path.exists():
+            model = onnx.load(self.model(name))
+            onnx.save(model, path, save_as_external_data=True, location=f"{name}.weights")
+        return path
+
+    def cold_caches(self):
+        """Return the environment of a machine that has built and run nothing yet."""
+        return {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=self.folder), "CUDA_CACHE_DISABLE": "1"}
+
     def in_turn(self, *contenders):
         """Return each one's results. They take turns, so that the machine's drift affects all."""
         return zip(*([run() for run in contenders] for _ in range(self.rounds)), strict=True)
 
     def run(self, command, *, watched=True, **environment):
         """Return the seconds with cold caches, and the peak anonymous MiB if it is `watched`."""
-        cold = {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=self.folder), "CUDA_CACHE_DISABLE": "1"}
+        cold = self.cold_caches()
         with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as out:
             start, peak = time.perf_counter(), 0
             process = subprocess.Popen(

@@ -95,9 +95,9 @@ def resnet50(batch=1, dtype=np.float32):
     return g.output("y", g.MatMul(pooled, g.noise(2048, 1000, fan_in=2048)), [batch, 1000])
 
 
-def vit(depth=24, width=1024):
-    """ViT-L/16 by default: 304 million random weights, in FP16."""
-    g = Graph(np.float16)
+def vit(depth=24, width=1024, dtype=np.float16):
+    """ViT-L/16 by default: 304 million random weights."""
+    g = Graph(dtype)
 
     def linear(x, rows, columns):
         return g.Add(
