@@ -115,6 +115,11 @@ def test_a_pinned_version_keeps_its_readers_file(stocked):
     assert stocked.plan.read_bytes() == before
 
 
+def test_the_platform_is_known_before_the_first_model_comes(daemon):
+    daemon.configure().start()
+    assert until(lambda: daemon.get("device")["platform"])["backend"] == "onnxruntime"
+
+
 def test_an_upgrade_under_a_running_daemon_is_noticed(tmp_path, monkeypatch):
     library = tmp_path / "libnvinfer.so"
 
