@@ -91,26 +91,38 @@ def growth_over_loads(plan, loads):
     return (resident[-1] - resident[2]) / 2**20
 
 
-def classifier(path):
-    """Builds an ImageNet classifier for batches of up to 3, and gives a function that runs it."""
+def build_classifier(path):
+    """The plan of an ImageNet classifier, for batches of up to 3."""
     import tensorrt_rtx as trt
-    import torch
 
     logger = trt.Logger(trt.Logger.ERROR)
-    builder, runtime = trt.Builder(logger), trt.Runtime(logger)
+    builder = trt.Builder(logger)
     network, config = builder.create_network(0), builder.create_builder_config()
     parser, profile = trt.OnnxParser(network, logger), builder.create_optimization_profile()
     assert parser.parse_from_file(str(path))
     profile.set_shape("x", *((batch, 3, 224, 224) for batch in (1, 2, 3)))
     config.add_optimization_profile(profile)
-    engine = runtime.deserialize_cuda_engine(builder.build_serialized_network(network, config))
+    return bytes(builder.build_serialized_network(network, config))
+
+
+def classifier_error(plan, inputs, expected):
+    """The largest relative error of a row, run alone and then in one batch, as the gate does."""
+    import tensorrt_rtx as trt
+    import torch
+
+    logger = trt.Logger(trt.Logger.ERROR)
+    runtime = trt.Runtime(logger)
+    engine = runtime.deserialize_cuda_engine(plan)
     context = engine.create_execution_context()
 
-    def run(inputs, alive=(logger, runtime, engine)):
-        x, y = torch.from_numpy(inputs).cuda(), torch.zeros(len(inputs), 1000).cuda()
-        context.set_input_shape("x", inputs.shape)
+    def run(rows):
+        x, y = torch.from_numpy(rows).cuda(), torch.zeros(len(rows), 1000).cuda()
+        context.set_input_shape("x", rows.shape)
         torch.cuda.synchronize()
         assert context.execute_v2([x.data_ptr(), y.data_ptr()])
         return y.cpu().numpy()
 
-    return run
+    outputs = np.concatenate([run(row[None]) for row in inputs]), run(inputs)
+    errors = np.linalg.norm(outputs - expected, axis=2) / np.linalg.norm(expected, axis=1)
+    print("relative error of each row, alone and in one batch:", errors.tolist())
+    return errors.max()

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.gpu
 
 UNSTABLE = "nondeterministic-output"
 MISBUILT = "efficientnet_b0"
+DRIFT_LIMIT = 0.015
 
 
 def usual_inputs(outcome):
@@ -75,15 +76,11 @@ def test_the_verdict_on_efficientnet_is_that_of_a_plain_script(rtx):
     two_rows = next(each for each in stored if len(each["inputs:x"]) == 2)
     inputs, expected = two_rows.pop("inputs:x"), two_rows.popitem()[1]
 
-    run = plain.classifier(path)
-    # In the gate's order, since the fault needs a change of shape.
-    apart, together = np.concatenate([run(row[None]) for row in inputs]), run(inputs)
-    errors = [
-        np.linalg.norm(y - expected, axis=1) / np.linalg.norm(expected, axis=1)
-        for y in (together, apart)
-    ]
-    print("relative error of each row, in one batch and alone:", errors, codes(outcome.report))
+    error = plain.classifier_error(plain.build_classifier(path), inputs, expected)
     refusals = codes(outcome.report, "error")
     assert set(refusals) <= {"accuracy-loss", "wrong-after-shape-change"}
-    assert bool(refusals) == (np.max(errors) > 0.05)
-    assert_verified(rtx.build(path, shapes=shapes, precision="fp16"))
+    assert bool(refusals) == (error > 0.05)
+
+    half = rtx.outcome(path, shapes=shapes, precision="fp16")
+    error = plain.classifier_error(half.engine.read_bytes(), inputs, expected)
+    assert_verified(half.report, *(["accuracy-drift"] if error > DRIFT_LIMIT else []))

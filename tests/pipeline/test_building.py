@@ -109,7 +109,9 @@ def test_int8_from_a_quantised_model(rtx):
         zero=np.int8(0),
         w=np.random.RandomState(0).randint(-99, 99, (32, 32), np.int8),
     )
-    assert_verified(rtx.build(model, precision="int8"))
+    report = rtx.build(model, precision="int8")
+    assert_verified(report, "weak-reference")
+    assert "With no samples" in finding(report, "weak-reference").message
 
 
 def test_a_builder_that_is_refused_from_several_threads_goes_on(classic):
