@@ -21,7 +21,7 @@ from trt_agent.cli.shared_flags import Command, declare_flags
 from trt_agent.findings import Failure, Finding, error
 from trt_agent.spec.config import DEFAULT_LISTEN, DEFAULT_STATE_DIR
 
-# httpx would load its own command line, a tenth of our start-up, and does without it if it can't.
+# httpx would load its own command line, which takes about 25 ms, and does without it if it can't.
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 import httpx  # noqa: E402
 

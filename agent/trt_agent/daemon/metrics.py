@@ -70,10 +70,14 @@ _label_set = lru_cache(maxsize=2048)(exposition.label_set)  # A model's gauges h
 
 
 class _Scrape:
-    """The lines of each gauge."""
+    """Gathers the lines of each gauge. All that it adds have the labels that it was made with."""
 
-    def __init__(self) -> None:
-        self._lines: dict[str, list[str]] = defaultdict(list)
+    def __init__(self, lines: dict[str, list[str]] | None = None, **labels: str) -> None:
+        self._lines = defaultdict(list) if lines is None else lines
+        self._labels, self._plain = labels, _label_set(**labels)
+
+    def of_model(self, name: str) -> "_Scrape":
+        return _Scrape(self._lines, model=name)
 
     def text(self) -> str:
         return "".join(
@@ -84,7 +88,8 @@ class _Scrape:
     def add(self, name: str, value: float | None, /, **labels: str) -> None:
         """Add a gauge's sample. A reading that the machine lacks is left out."""
         if value is not None:
-            self._lines[name].append(exposition.line(_NAMES[name], _label_set(**labels), value))
+            label_set = _label_set(**self._labels, **labels) if labels else self._plain
+            self._lines[name].append(exposition.line(_NAMES[name], label_set, value))
 
     def add_each(self, name: str, label: str, values: Mapping[str, float]) -> None:
         for key, value in values.items():
@@ -151,72 +156,71 @@ def _add_models(scrape: _Scrape, daemon: Daemon) -> None:
     running = {build.model for build in daemon.queue.records("running")}
     uptime = daemon.context.now().uptime
     for name, model in daemon.context.models.items():
-        scrape.add("build_running", name in running, model=name)
-        scrape.add("build_last_success", last.get(name), model=name)
-        _add_model(scrape, model, uptime)
-        _add_release(scrape, model)
+        own = scrape.of_model(name)
+        own.add("build_running", name in running)
+        own.add("build_last_success", last.get(name))
+        _add_model(own, model, uptime)
+        _add_release(own, model)
 
 
 def _add_release(scrape: _Scrape, model: ManagedModel) -> None:
-    name, status, engine = model.name, model.pull, model.store.active
+    status, engine = model.pull, model.store.active
     package = engine.origin.package if engine else None
     release = package.release if package else None
     if package:
         labels = {"channel": release.tag, "release": str(release.sequence)} if release else {}
-        scrape.add("release_info", 1, model=name, package=package.id, label=package.label, **labels)
+        scrape.add("release_info", 1, package=package.id, label=package.label, **labels)
     if status.newest:
-        scrape.add("release_up_to_date", release == status.newest, model=name)
+        scrape.add("release_up_to_date", release == status.newest)
     if status.findings is not None:
         failed = errors(status.findings)
-        scrape.add("pull_success", not failed, model=name)
+        scrape.add("pull_success", not failed)
         for finding in failed[:1]:
-            scrape.add("pull_failure_info", 1, model=name, code=finding.code)
-    scrape.add("pull_last_success_timestamp_seconds", status.last_success, model=name)
+            scrape.add("pull_failure_info", 1, code=finding.code)
+    scrape.add("pull_last_success_timestamp_seconds", status.last_success)
 
 
 def _add_model(scrape: _Scrape, model: ManagedModel, uptime: float) -> None:
-    name, state, passed = model.name, model.health_state(uptime), model.last_pass
+    state, passed = model.health_state(uptime), model.last_pass
     for each in _HEALTH_STATES:
-        scrape.add("model_state", each == state, model=name, state=each)
-    scrape.add("model_ready", model.ready, model=name)
+        scrape.add("model_state", each == state, state=each)
+    scrape.add("model_ready", model.ready)
     stored = model.store.state
-    scrape.add("model_held", stored.hold is not None, model=name)
-    if hold := stored.hold:
-        scrape.add("model_hold_info", 1, model=name, cause=hold.cause)
+    scrape.add("model_held", (hold := stored.hold) is not None)
+    if hold:
+        scrape.add("model_hold_info", 1, cause=hold.cause)
     causes = [mark.cause for mark in stored.status.bad.values()]
     for cause in dict.fromkeys(causes):
-        scrape.add("model_bad_engines", causes.count(cause), model=name, cause=cause)
-    if failure := spec_failure(stored, model.observe()):
+        scrape.add("model_bad_engines", causes.count(cause), cause=cause)
+    if stored.status.failures and (failure := spec_failure(stored, model.observe())):
         final = "true" if failure.retry_after is None else "false"
-        scrape.add("model_build_failed", 1, model=name, code=failure.findings[0].code, final=final)
-    scrape.add("health_last_success_timestamp_seconds", model.last_success, model=name)
+        scrape.add("model_build_failed", 1, code=failure.findings[0].code, final=final)
+    scrape.add("health_last_success_timestamp_seconds", model.last_success)
     if passed and passed.latency:
-        scrape.add("health_last_latency_seconds", passed.latency.p50_seconds, model=name)
+        scrape.add("health_last_latency_seconds", passed.latency.p50_seconds)
 
     last_build, run_peak = model.metrics.last_build, passed.peak_bytes if passed else None
     if engine := model.store.active:
         report = engine.report
         labels = {"status": report.status, "precision": report.precision or ""}
-        scrape.add("engine_info", 1, model=name, backend_version=engine.platform.version, **labels)
-        scrape.add("engine_size_bytes", engine.bytes, model=name)
-        scrape.add("engine_memory_bytes", memory_to_run(engine), model=name)
-        scrape.add("engine_latency_seconds", report.latency.p50_seconds, model=name)
+        scrape.add("engine_info", 1, backend_version=engine.platform.version, **labels)
+        scrape.add("engine_size_bytes", engine.bytes)
+        scrape.add("engine_memory_bytes", memory_to_run(engine))
+        scrape.add("engine_latency_seconds", report.latency.p50_seconds)
         if accuracy := report.accuracy:
-            scrape.add("engine_agreement_ratio", accuracy.agreement, model=name, task=accuracy.task)
+            scrape.add("engine_agreement_ratio", accuracy.agreement, task=accuracy.task)
         # After a restart, the active engine's is the last build that is known.
         last_build = last_build or (report.workspace, report.memory)
         if run_peak is None and report.memory.run:
             run_peak = report.memory.run.peak_bytes
-    scrape.add("allocator_peak_bytes", run_peak, model=name, phase="run")
+    scrape.add("allocator_peak_bytes", run_peak, phase="run")
     if last_build:
-        _add_last_build(scrape, name, *last_build)
+        _add_last_build(scrape, *last_build)
 
 
-def _add_last_build(
-    scrape: _Scrape, name: str, workspace: WorkspaceSummary, memory: Memory
-) -> None:
-    scrape.add("workspace_requested_bytes", workspace.requested_bytes, model=name)
-    scrape.add("workspace_effective_bytes", workspace.effective_bytes, model=name)
-    scrape.add("build_host_peak_bytes", memory.host_peak_bytes, model=name)
+def _add_last_build(scrape: _Scrape, workspace: WorkspaceSummary, memory: Memory) -> None:
+    scrape.add("workspace_requested_bytes", workspace.requested_bytes)
+    scrape.add("workspace_effective_bytes", workspace.effective_bytes)
+    scrape.add("build_host_peak_bytes", memory.host_peak_bytes)
     if memory.build:
-        scrape.add("allocator_peak_bytes", memory.build.peak_bytes, model=name, phase="build")
+        scrape.add("allocator_peak_bytes", memory.build.peak_bytes, phase="build")

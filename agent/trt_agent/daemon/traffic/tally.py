@@ -121,7 +121,7 @@ class TrafficTally:
 
     def totals(self) -> dict[str, Totals]:
         with self._lock:
-            return deepcopy(self._totals)
+            return {engine: deepcopy(totals) for engine, totals in self._totals.items()}
 
     def _evidence_of(self, engine: str) -> _Evidence:
         if engine not in self._evidence:
