@@ -128,6 +128,9 @@ def test_a_client_tells_a_wrong_token_from_a_missing_daemon(idle, daemon):
     (daemon.folder / "wrong").write_text("wrong")
     status, answer = idle.cli_json("status", "--token-file", daemon.folder / "wrong")
     assert (status, codes(answer)) == (2, ["unauthorized"])
+    status, answer = idle.cli_json("status", "--token-file", daemon.folder / "absent")
+    assert (status, codes(answer)) == (2, ["unauthorized"])
+    assert "state_dir" in answer["findings"][0]["fix"]
     status, answer = daemon.cli_json("status")
     assert (status, codes(answer)) == (3, ["daemon-unreachable"])
 

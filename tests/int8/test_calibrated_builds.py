@@ -28,6 +28,7 @@ def test_a_planted_layer_alone_stays_in_fp16_and_the_result_is_used_again(cpu, p
     # The engine is as near to the model as the calibration had worked out.
     assert report.accuracy.outputs[0].share_of_limit * report.limits.rtol < 0.01
     assert (len(report.calibration.inputs), report.accuracy.samples) == (8, 8)
+    assert "takes half of the samples" in finding(report, FEW).fix
     (worst,) = photos.glob(f"*{report.accuracy.worst.sample[-10:]}")
     assert sample_hash(worst) not in report.calibration.inputs
 

@@ -78,12 +78,14 @@ class Client:
 
     @cached_property
     def _authorization(self) -> dict[str, str]:
-        fix = "Use sudo, or give --token-file a copy of the daemon's token."
+        fix = "Give --token-file the daemon's token: the file `token` in its state_dir, or a copy."
         try:
             token = self._token_file.read_bytes().removeprefix(codecs.BOM_UTF8).strip()
         except OSError as problem:
             self.open("/healthz")  # With no daemon there is no token either, and that is the cause.
             message = f"{self._token_file} can't be read: {problem.strerror}"
+            if isinstance(problem, PermissionError):
+                fix = "Use sudo, or give --token-file a copy of the daemon's token."
             raise Failure(error("unauthorized", message, fix)) from None
         if not re.fullmatch(rb"[!-~]+", token):
             raise Failure(error("unauthorized", f"{self._token_file} doesn't hold a token", fix))

@@ -4,6 +4,7 @@ For an unchanged model, most of the time is Python's start-up, so some imports a
 """
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -72,9 +73,8 @@ def deploy(
     print_findings([found for each in inputs.values() for found in each.findings], stderr)
     blobs, files = _hash_files(onnx, graph, given.reference, inputs, sent)
     upload = sent if keys | blobs == sent else _validate_upload(keys | blobs)
-    for sha256, path in files.items():
-        if client.find("HEAD", "blobs", sha256) is None:
-            _send(client, path, sha256)
+    if missing := {h: path for h, path in files.items() if client.find("HEAD", "blobs", h) is None}:
+        _send(client, missing)
     return build_and_report(client, name, {"spec": upload, **options}, wait=wait, as_json=as_json)
 
 
@@ -156,8 +156,14 @@ def _weight_files(onnx: Path) -> tuple[str, ...]:
     return weight_files(onnx.absolute())
 
 
-def _send(client: Client, path: Path, sha256: str) -> None:
-    size = path.stat().st_size
-    refuse_if_too_large(client, str(path), size)
-    with progress_bar(path.name, size) as counted, path.open("rb") as file:
-        put_blob(client, sha256, size, counted(iter(lambda: file.read(CHUNK), b"")))
+def _send(client: Client, files: dict[str, Path]) -> None:
+    """Upload the files, which are given by their hash, under one progress bar."""
+    sizes = {path: path.stat().st_size for path in files.values()}
+    largest = max(sizes, key=sizes.__getitem__)
+    refuse_if_too_large(client, str(largest), sizes[largest])
+    title = largest.name if len(files) == 1 else f"{len(files)} files"
+    with progress_bar(title, sum(sizes.values())) as counted:
+        for sha256, path in files.items():
+            with path.open("rb") as file:
+                chunks = iter(partial(file.read, CHUNK), b"")
+                put_blob(client, sha256, sizes[path], counted(chunks))

@@ -169,7 +169,8 @@ def _facts(checked: DoctorReport) -> Iterator[tuple[str, str]]:
     if found:
         yield "GPU", f"{found.gpu}, SM {found.sm}, CUDA {found.cuda}" if found.gpu else "none"
         yield from (("loaded", path) for path in found.libraries)
-    yield "reference", checked.trial.reference or "none"
+    has_failed = checked.trial.status == "failed"
+    yield "reference", checked.trial.reference or ("not reached" if has_failed else "none")
     yield "trial build", f"{checked.trial.status} in {checked.trial.seconds:.1f} s"
 
 

@@ -16,6 +16,8 @@ Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the model's 
 _MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.02, 1.0
 _POLL_SHARE = 0.02
 """A pause between polls is this share of the wait so far, so it adds little to any build."""
+_PROGRESS_SECONDS = 10
+"""A new phase is printed at once, and progress within a phase at most this often."""
 _OUTAGE_SECONDS = 120
 """A build goes on while the link is down, so keep waiting for this long."""
 
@@ -68,13 +70,15 @@ def _request_build(client: Client, model: str, request: dict[str, Any]) -> dict[
 
 
 def _follow(client: Client, build: dict[str, Any]) -> dict[str, Any]:
-    started = heard = time.monotonic()
-    shown = ""
+    started = heard = shown_at = time.monotonic()
+    shown_phase = shown_percent = ""
     try:
         while "report" not in build or build["state"] in ("queued", "running"):
-            if (step := _step(build)) != shown:
-                stderr.print(f"build {build['id']}: {step}")
-                shown = step
+            phase, percent = build["phase"] or build["state"], _percent(build["progress"])
+            is_due = heard - shown_at >= _PROGRESS_SECONDS
+            if phase != shown_phase or (is_due and percent != shown_percent):
+                stderr.print(f"build {build['id']}: {phase}{percent}")
+                shown_phase, shown_percent, shown_at = phase, percent, heard
             pause = _POLL_SHARE * (time.monotonic() - started)
             time.sleep(min(max(pause, _MIN_POLL_SECONDS), _MAX_POLL_SECONDS))
             try:
@@ -88,9 +92,8 @@ def _follow(client: Client, build: dict[str, Any]) -> dict[str, Any]:
     return build
 
 
-def _step(build: dict[str, Any]) -> str:
-    done = "" if build["progress"] is None else f" {int(build['progress'] * 10) * 10}%"
-    return f"{build['phase'] or build['state']}{done}"
+def _percent(progress: float | None) -> str:
+    return "" if progress is None else f" {int(progress * 10) * 10}%"
 
 
 def _print_build(build: dict[str, Any], active: str | None) -> None:

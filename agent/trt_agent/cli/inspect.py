@@ -29,6 +29,8 @@ _TARGET = re.compile(
     r"(jetpack|jp|tensorrt-rtx|rtx|tensorrt|trt)?[-_ ]?((\d{1,2}\.\d{1,2})[.\d]*)?"
 )
 _CPU_ENGINE_STAMP = "trt_agent.interface"
+_MORE_FLAGS = """Add --sample FOLDER to test with real inputs, and --fp16 for a faster engine.
+On a machine with no GPU, add --backend onnxruntime."""
 
 
 class Inspection(Frozen):
@@ -168,6 +170,7 @@ def _print(result: Inspection) -> None:
     print_findings(result.findings)
     if result.command:
         stdout.print(f"\nTo build it:\n  {shlex.join(result.command)}", soft_wrap=True)
+        stdout.print(_MORE_FLAGS)
 
 
 def _facts(result: Inspection) -> Iterator[tuple[str, str]]:

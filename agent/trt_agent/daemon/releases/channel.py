@@ -30,7 +30,11 @@ def release_for(statement: Statement, model: str, tag: str) -> Release:
     release = statement.release
     if statement.model != model:
         message = f"The channel holds the model {statement.model}, and not {model}."
-        raise _refused(message, "Correct `pull.from`, or publish the right package there.")
+        fix = (
+            f"If that is the right model, rename the config's entry {model} to {statement.model}. "
+            "Otherwise correct `pull.from`, or publish the right package there."
+        )
+        raise _refused(message, fix)
     if release is None or release.tag != tag:
         origin = f"was published to {release.tag}" if release else "was never published"
         fix = f"Publish it to {tag} with `trt-agent publish`. A copy under another tag is refused."

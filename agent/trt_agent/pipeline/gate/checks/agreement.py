@@ -84,7 +84,7 @@ def judge_agreement(seen: Observations) -> Iterator[Finding]:
         yield found if context.enforces_agreement else with_severity(found, "warning")
     elif context.enforces_agreement or (worst.value or 0) < limit:
         undecided = [a for a in agreements if not a.rules_out(limit) and (a is worst or a.counted)]
-        yield from (_undecided(each, limit) for each in undecided[:1] if limit > 0)
+        yield from (_undecided(seen, each, limit) for each in undecided[:1] if limit > 0)
 
 
 def _changed_answers(seen: Observations, worst: Agreement) -> Iterator[Finding]:
@@ -122,20 +122,21 @@ def _too_low(seen: Observations, worst: Agreement, limit: float) -> Finding:
     return error("accuracy-loss", message, fix, [_interval(worst), *_worst_samples(worst)])
 
 
-def _undecided(worst: Agreement, limit: float) -> Finding:
+def _undecided(seen: Observations, worst: Agreement, limit: float) -> Finding:
     if worst.value is None:
         message = f"The agreement can't be measured: there is {worst}."
         fix = "Check `preprocess`, or add inputs with something to find to `samples`."
         return warning("weak-reference", message, fix)
     more, count = worst.samples_to_rule_out(limit), len(worst.scores)
     if more is None or count + more > MAX_SAMPLES:
-        needed = f"about {more} more" if more else "more"
         fix = (
-            f"It would take {needed} samples like these, and at most {MAX_SAMPLES} are used. "
+            f"At most {MAX_SAMPLES} samples are used, so more of the same won't be enough. "
             "Put inputs with more to find in `samples`, or set another `min_agreement`."
         )
     else:
         fix = f"Add about {more} more to `samples`."
+    if seen.context.is_calibrated and not seen.context.spec.calibrate:
+        fix += " INT8 calibration takes half of the samples, unless `calibrate` gives other files."
     message = (
         f"The agreement is {worst.value:.3f}, and {count} sample{'s' * (count > 1)} can't show "
         f"whether it reaches {limit:g}." + (f" That needs about {more} more." if more else "")
