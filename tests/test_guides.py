@@ -7,16 +7,17 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.daemon.daemon import Daemon, until
+from tests.daemon.daemon import Daemon, free_port, until
 from tests.int8.networks import pictures
 from tests.release.site import RegistryServer, needs_registry
 from tests.support import models
@@ -212,3 +213,35 @@ def test_ship_it_to_a_fleet(reader, tmp_path, monkeypatch):
     assert model["build"]["action"] == "imported"
     assert model["active"]["sha256"] == reader.lab.model("detector")["active"]["sha256"]
     assert "detector:stable is now release" in reader.outputs["publish"]
+
+
+@pytest.mark.slow
+@needs_registry
+def test_try_it_all_on_one_pc(tmp_path):
+    models.save(detector("v1"), tmp_path / "detector.onnx")
+    pictures(tmp_path / "photos", 8)
+    script = "\n".join(step for _, step in steps("one-pc.md"))
+    for port in set(re.findall(r"127.0.0.1(:\d+)\b", script)):
+        script = re.sub(rf"{port}\b", f":{free_port()}", script)
+    script = script.replace("trt-agent ", f"{shlex.join(map(str, COMMAND))} ")
+    script = script.replace("--sample photos/", "--sample photos/ --shape images=1x3x16x16")
+
+    command = ["bash", "-ec", f"{script}\nwait $lab $board"]
+    log = tmp_path / "terminal"
+    with (
+        log.open("w") as file,
+        subprocess.Popen(
+            command, cwd=tmp_path, stdout=file, stderr=file, start_new_session=True
+        ) as shell,
+    ):
+        try:
+            shell.wait()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    output = log.read_text()
+    assert shell.returncode == 0, output
+    assert "engine-imported" in output
+    assert output.count("9 files") == 1, "one progress bar is enough for a model and its photos"
+    lab, board = (tmp_path / name / "active/detector.plan" for name in ("lab", "board"))
+    assert board.read_bytes() == lab.read_bytes()
