@@ -17,7 +17,7 @@ from trt_agent.cli.following import Promote, Reason, Wait, build_and_report, rep
 from trt_agent.cli.output import JsonFlag, print_findings, stderr
 from trt_agent.cli.transfers import progress_bar, put_blob, refuse_if_too_large
 from trt_agent.findings import Failure, error
-from trt_agent.hashing import CHUNK, sha256_of
+from trt_agent.hashing import CHUNK, file_hash, sha256_of
 from trt_agent.release.archive import is_package
 from trt_agent.spec.config import model_name
 from trt_agent.spec.model import PortableSpec
@@ -128,7 +128,7 @@ def _hash_files(
 
     def blob(path: Path, code: str) -> str:
         try:
-            sha256 = hashing.result() if path == onnx else sha256_of(path)
+            sha256 = hashing.result() if path == onnx else file_hash(path)
         except OSError as problem:
             message = f"{path} can't be read: {problem.strerror}"
             raise Failure(error(code, message, "Check the path.")) from None
@@ -136,9 +136,11 @@ def _hash_files(
         return sha256
 
     def model(path: Path, key: str, weights_key: str) -> dict[str, Any]:
-        graph = blob(path, "onnx-invalid")
         # The same graph names the same weight files, which saves starting a worker to read it.
-        names = present.get(weights_key, {}) if present.get(key) == graph else _weight_files(path)
+        # In a first deploy, that worker need not wait for the hash.
+        is_same = key in present and present[key] == blob(path, "onnx-invalid")
+        names = present.get(weights_key, {}) if is_same else _weight_files(path)
+        graph = blob(path, "onnx-invalid")
         weights = {name: blob(path.parent / name, "onnx-external-data-missing") for name in names}
         return {key: graph, weights_key: weights}
 
