@@ -1,8 +1,9 @@
 """An engine that goes bad, a machine that does, and an upgrade."""
 
+import numpy as np
 import pytest
 
-from tests.daemon.daemon import codes, sha256, until
+from tests.daemon.daemon import codes, save_model, sha256, until
 from trt_agent.daemon.platform_monitor import PlatformMonitor
 from trt_agent.pipeline import Job
 from trt_agent.report import Platform
@@ -51,6 +52,20 @@ def test_a_corrupt_engine_is_rolled_back_and_the_last_one_rebuilt(stocked):
     rebuilt = stocked.once(lambda model: model["active"]["id"] != stocked.old)
     assert rebuilt["active"]["onnx_sha256"] == model["active"]["onnx_sha256"]
     assert (rebuilt["state"], rebuilt["held"], rebuilt["previous"]) == ("healthy", True, None)
+
+
+def test_an_engine_is_restored_after_its_folder_of_samples_was_emptied(daemon):
+    (samples := daemon.folder / "samples").mkdir()
+    np.save(samples / "one.npy", np.linspace(-1, 1, 32, dtype=np.float32)[None])
+    entry = {"onnx": str(save_model(daemon.folder / "net.onnx")), "samples": [str(samples)]}
+    first = daemon.configure(models={"net": entry}).start().healthy()["active"]["id"]
+    (samples / "one.npy").unlink()
+    corrupt(daemon.plan)
+    restored = daemon.once(lambda model: model["active"]["id"] != first, seconds=60)
+    assert (restored["state"], sha256(daemon.plan.read_bytes())) == (
+        "healthy",
+        restored["active"]["sha256"],
+    )
 
 
 def test_wrong_output_is_rolled_back(stocked):

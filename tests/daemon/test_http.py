@@ -9,7 +9,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from tests.daemon.daemon import CLI, DOCS, Daemon, codes, save_model, sha256
+from tests.daemon.daemon import CLI, DOCS, Daemon, codes, save_model, sha256, until
 from trt_agent.daemon.server import announce
 from trt_agent.spec.config import Address
 
@@ -53,6 +53,19 @@ def test_a_refusal_comes_before_the_body(idle):
     put, token = f"PUT /v1/blobs/{BLOB} HTTP/1.1", f"Authorization: Bearer {idle.token}"
     assert " 401 " in first_line(idle, f"{put}\r\nContent-Length: 100")
     assert " 413 " in first_line(idle, f"{put}\r\nContent-Length: {3 << 20}\r\n{token}")
+
+
+def test_an_upload_that_outlasts_a_stop_is_told_why(daemon):
+    daemon.start()
+    head = f"PUT /v1/blobs/{BLOB} HTTP/1.1\r\nHost: here\r\nContent-Length: 4\r\n"
+    with socket.create_connection(("127.0.0.1", daemon.port), timeout=30) as connection:
+        connection.sendall(f"{head}Authorization: Bearer {daemon.token}\r\n\r\nbl".encode())
+        until(lambda: any(path.is_file() for path in (daemon.state / "scratch").iterdir()))
+        daemon.stop()
+        answer = connection.makefile().read()
+    assert (answer.split()[1], '"interrupted"' in answer) == ("503", True)
+    assert "Traceback" not in daemon.log
+    assert list((daemon.state / "scratch").iterdir()) == []
 
 
 @pytest.mark.parametrize("path", [f"/v1/blobs/{BLOB}", "/v1/models/net"])

@@ -51,14 +51,14 @@ def deploy(
 ) -> None:
     """Send a model or a signed package to a daemon, and make it active if it verifies there."""
     options = {"force": force, "promote": promote, "reason": reason}
-    graph = None if is_package(onnx) else _hash_in_background(onnx)
-    if graph is None:
+    if is_package(onnx):
         if spec or model_flags != flags.ModelFlags():
             message = "A package's settings are signed, so no flag can change them."
             fix = "Change them in the lab and export again, or use the device's config."
             raise Failure(error("bad-spec", message, fix))
         build = send_package(client, onnx, name, options)
         return report_build(client, build, wait=wait, as_json=as_json)
+    graph = _hash_in_background(onnx)
     given = model_flags.spec(onnx)
     keys = (_read_spec(spec) if spec else {}) | _portable(given)
     name = _name(name or onnx.stem)

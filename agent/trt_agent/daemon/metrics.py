@@ -96,10 +96,10 @@ class _Scrape:
             self.add(name, value, **{label: key})
 
 
-class Metrics(Collector):
+class Metrics:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon, self._events = daemon, daemon.context.metrics
-        self._events.registry.register(self)
+        self._events.registry.register(_Totals(daemon))
         ProcessCollector(registry=self._events.registry)
 
     def text(self) -> bytes:
@@ -111,8 +111,14 @@ class Metrics(Collector):
         text = "".join([*(family.text() for family in self._events.by_model), scrape.text()])
         return text.encode() + generate_latest(self._events.registry)
 
+
+class _Totals(Collector):
+    """The totals that the board and the application count."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+
     def collect(self) -> Iterator[Metric]:
-        """Yield the totals that are counted elsewhere."""
         if (events := self._daemon.telemetry.snapshot().overcurrent_events) is not None:
             meaning = "Times that the board slowed for over-current."
             yield CounterMetricFamily(f"{PREFIX}_overcurrent_events", meaning, events)

@@ -113,8 +113,8 @@ class ModelMetrics:
     def __init__(self, families: EventMetrics, model: str) -> None:
         self.last_build: tuple[WorkspaceSummary, Memory] | None = None
         self._families, self._model = families, model
-        self._observe(families.latency, ())
-        self._observe(families.duration, ())
+        for histogram in (families.latency, families.duration):
+            self._observe(histogram, ())  # This makes its series, with nothing in them.
         # A series that starts at 0 lets an alert see its first increase. Doing so for every finding
         # code would make thousands, so only those that alerts use are here.
         for family, labels in (

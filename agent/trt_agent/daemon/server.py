@@ -121,7 +121,7 @@ class _Server(uvicorn.Server):
         words = [f"{count} {state}" for state, count in sorted(states.items())] or ["no models"]
         words += [f"building {build.model}" for build in self._daemon.queue.records("running")]
         platform, findings = context.platform.current
-        if context.models and not platform:  # The installer waits for this to go.
+        if not platform:  # The installer waits for this to go.
             words.append(f"no platform: {findings[0].code}" if findings else "identifying")
         return f"STATUS={', '.join(words)}"
 

@@ -94,7 +94,7 @@ def verify_imported(
         result = JobResult(header, (*tested.findings, *warnings), engine, gate=tested)
     except (Failure, OSError) as problem:
         result = JobResult(header, warnings).failed_by(problem)
-    return make_outcome(result, spec, workers, gate, "the engine was not built or not loaded here")
+    return make_outcome(result, spec, workers, gate, _WHY_SKIPPED)
 
 
 def _verify(

@@ -80,6 +80,14 @@ def select_calibration(paths: Sequence[Path]) -> SampleSelection:
     return select_samples(paths, MAX_CALIBRATION_SAMPLES)
 
 
+def holds_samples(path: Path) -> bool:
+    """Return True if a path is a file, or a folder with samples in it that can be read."""
+    try:
+        return bool(select_samples([path]).used)
+    except Failure:
+        return False
+
+
 def even_spread(items: Sequence[ItemT], most: int) -> tuple[ItemT, ...]:
     count = min(len(items), most)
     return tuple(items[index * len(items) // count] for index in range(count))

@@ -19,6 +19,7 @@ from trt_agent.daemon.snapshot import repair_blobs
 from trt_agent.findings import Failure, Finding, errors
 from trt_agent.hashing import signature
 from trt_agent.report import MemorySample, Platform, Report
+from trt_agent.spec.sample_files import holds_samples
 from trt_agent.store.build_log import BuildLog
 from trt_agent.store.records import BuildRecord, EngineRecord
 
@@ -187,7 +188,7 @@ class Builder:
         spec = store.blobs.lay_out(self._origin, job.folder.parent)
         if self._record.restore:  # The config's samples may have gone since.
             inputs = {"samples": spec.samples, "calibrate": spec.calibrate}
-            left = {key: tuple(filter(Path.exists, paths)) for key, paths in inputs.items()}
+            left = {key: tuple(filter(holds_samples, paths)) for key, paths in inputs.items()}
             spec = spec.model_copy(update=left)
         if path:
             return pipeline.verify(path, spec, job, known)

@@ -81,6 +81,10 @@ class RequestMiddleware:
             await self._app(scope, _limited(receive, limit), watched)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:  # The server does this to requests that outlast a stop.
+            if not answered:
+                stop = error("interrupted", "The daemon was stopped.", "Ask again once it runs.")
+                await refusal((stop,), 503)(scope, receive, send)
         except Exception as problem:
             findings = findings_of(problem)
             if findings[0].code == "internal-error":

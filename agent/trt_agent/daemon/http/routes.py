@@ -4,7 +4,6 @@ import asyncio
 import heapq
 import json
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
@@ -26,6 +25,7 @@ from trt_agent.report import Report
 from trt_agent.spec.advice import rewrite_fixes
 from trt_agent.spec.config import MODEL_NAME
 from trt_agent.spec.validation import validate
+from trt_agent.store.blobs import IncomingBlob
 from trt_agent.store.events import MAX_EVENTS, EventList
 from trt_agent.store.records import Build, Upload
 from trt_agent.store.state import Author
@@ -123,18 +123,24 @@ async def put_blob(daemon: TheDaemon, sha256: Sha256, request: Request) -> dict[
     await run_in_threadpool(
         daemon.context.store.make_room, int(request.headers.get("content-length", 0))
     )
-    with daemon.context.store.blobs.receive(sha256) as incoming, ThreadPoolExecutor(1) as writer:
-        pending, writing = bytearray(), None
-        async for chunk in request.stream():
+    with daemon.context.store.blobs.receive(sha256) as incoming:
+        await _write_while_receiving(request.stream(), incoming)
+        await run_in_threadpool(incoming.finish)
+    return {"sha256": sha256}
+
+
+async def _write_while_receiving(chunks: AsyncIterator[bytes], incoming: IncomingBlob) -> None:
+    """Hash and write each piece on a thread, while the next one arrives."""
+    pending, writing = bytearray(), asyncio.create_task(asyncio.sleep(0))
+    try:
+        async for chunk in chunks:
             pending += chunk
             if len(pending) >= CHUNK or not chunk:  # The stream ends with an empty one.
-                if writing:  # Each piece is hashed and written while the next one arrives.
-                    await asyncio.wrap_future(writing)
-                pending, writing = bytearray(), writer.submit(incoming.write, pending)
-        assert writing
-        await asyncio.wrap_future(writing)
-        await asyncio.wrap_future(writer.submit(incoming.finish))
-    return {"sha256": sha256}
+                await writing
+                writing = asyncio.create_task(run_in_threadpool(incoming.write, pending))
+                pending = bytearray()
+    finally:
+        await writing
 
 
 @router.get("/models")

@@ -5,7 +5,7 @@ pair of their own with one scale for each output channel.
 
 Scales are FP32, with casts around the pair in an FP16 graph, which TensorRT fuses. With FP16
 scales, TensorRT-RTX 1.4 converts a layer's integer sums to FP16 before it scales them, so they
-overflow. ONNX Runtime 1.23 then rounds towards zero.
+overflow, and ONNX Runtime 1.23 quantises by rounding towards zero.
 """
 
 from collections.abc import Mapping
