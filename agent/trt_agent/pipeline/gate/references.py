@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from trt_agent.findings import Failure, Finding, Frozen, error, own_bugs
-from trt_agent.hashing import file_hash
+from trt_agent.hashing import sha256_of
 from trt_agent.pipeline.gate.context import GateContext
 from trt_agent.pipeline.gate.test_cases import CaseSet, input_size
 from trt_agent.protocol.cases import Case, Data
@@ -47,7 +47,7 @@ def read_index(folder: Path | None) -> ReferenceIndex | None:
         return None
     try:
         index = ReferenceIndex.model_validate_json((folder / _INDEX).read_bytes())
-        whole = all(file_hash(folder / name) == sha256 for name, sha256 in index.files.items())
+        whole = all(sha256_of(folder / name) == sha256 for name, sha256 in index.files.items())
     except (OSError, ValueError):
         return None
     return index if whole else None
@@ -163,7 +163,7 @@ class References:
         room = _MAX_KEPT
         for path in dict.fromkeys(self.data.reference_file(case) for case in wanted):
             if path.exists() and (not files or path.stat().st_size <= room):
-                files[path.name] = file_hash(path)
+                files[path.name] = sha256_of(path)
                 room -= path.stat().st_size
         for path in self.data.references.iterdir():
             if path.name not in files:
