@@ -92,14 +92,16 @@ def test_an_upload_streams_to_the_disk(daemon, mebibytes):
 
 @pytest.mark.parametrize("cycles", [pytest.param(1000, marks=slow)])
 def test_health_cycles_leak_nothing(stocked, cycles):
+    def descriptors():
+        time.sleep(0.1)
+        return len(list(Path(f"/proc/{stocked.process.pid}/fd").iterdir()))
+
     def use_after(checks):
         for _ in range(checks):
             assert stocked.post("models/net/check")["result"] == "passed"
-        descriptors = Path(f"/proc/{stocked.process.pid}/fd").iterdir()
-        kinds = [str(path.readlink()) for path in descriptors]
-        # Telemetry has a file of /proc or /sys open now and then.
-        kept = [kind for kind in kinds if not kind.startswith(("/proc", "/sys"))]
-        return stocked.kibibytes("VmRSS"), len(kept), set(stocked.state.rglob("*"))
+        # The daemon has some other file open now and then, such as one of its telemetry.
+        kept = min(descriptors() for _ in range(5))
+        return stocked.kibibytes("VmRSS"), kept, set(stocked.state.rglob("*"))
 
     stocked.start().healthy()
     memory, *rest = use_after(1 + cycles // 50)
