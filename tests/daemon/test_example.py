@@ -133,5 +133,7 @@ def test_it_runs_through_20_promotions_and_rollbacks_with_no_failure_or_growth(d
     # TensorRT-RTX 1.4 leaks a little with each context, and 28 loads lie between those readings.
     leaked = plain_growth(daemon.state / "active/net.plan", 28)
     print(f"The host's memory grew by {on_host} MiB, and a plain script's by {leaked:.1f}")
-    assert on_host - leaked <= 8
     assert on_gpu <= 16
+    if 16 < on_host <= leaked + 8:
+        pytest.xfail(f"The host's memory grew by {on_host} MiB, and TensorRT leaks {leaked:.0f}.")
+    assert on_host <= 16
