@@ -1,7 +1,6 @@
 """Takes a package whose parts arrive as blobs, over HTTP or from a registry."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from trt_agent.daemon.builds.packaged_engine import platform_mismatch, refusal
@@ -50,9 +49,7 @@ class Importer:
             blobs=context.store.layout.blobs,
             trusted_keys=context.config.trusted_keys,
         )
-        with ThreadPoolExecutor() as pool:
-            pool.submit(self.platform)  # It is needed next, and may take a worker too.
-            verified = self.run("signature", request).answer(PackageVerified).verified
+        verified = self.run("signature", request).answer(PackageVerified).verified
         self._last = asked, verified
         return verified
 
