@@ -25,9 +25,9 @@ class TrtBackend:
         build(self._library, request, self._channel)
 
     def describe(self, engine: EngineHandle) -> Interface:
-        from trt_agent.worker.backends.trt.engine import LoadedEngine
+        from trt_agent.worker.backends.trt.engine import DeserializedEngine
 
-        return LoadedEngine(self._library, engine, self._channel).interface
+        return DeserializedEngine(self._library, engine, self._channel).interface
 
     def load(self, engine: EngineHandle) -> Session:
         from trt_agent.worker.backends.trt.session import TrtSession

@@ -35,8 +35,8 @@ _DTYPES = {
 _STREAMING_OVERHEAD = 160 * MiB
 
 
-class LoadedEngine:
-    """A deserialised engine. It has no context yet, which can take seconds to make."""
+class DeserializedEngine:
+    """An engine with no context yet, which can take seconds to make."""
 
     def __init__(self, library: Library, file: EngineHandle, channel: Channel) -> None:
         plan = _read_plan(file.path)

@@ -11,7 +11,7 @@ from trt_agent.worker.backends.base import Conditions, DeviceFault, Result, RunF
 from trt_agent.worker.backends.timing import measure
 from trt_agent.worker.backends.trt.binding import Binding
 from trt_agent.worker.backends.trt.buffers import Buffer, Stream, pinned
-from trt_agent.worker.backends.trt.engine import LoadedEngine, fit_streamed_weights
+from trt_agent.worker.backends.trt.engine import DeserializedEngine, fit_streamed_weights
 from trt_agent.worker.backends.trt.layers import profile_layers
 from trt_agent.worker.backends.trt.library import Library
 from trt_agent.worker.channel import Channel
@@ -22,7 +22,7 @@ _DEFAULT_CONDITIONS = Conditions()
 
 class TrtSession:
     def __init__(self, library: Library, file: EngineHandle, channel: Channel) -> None:
-        self._loaded = loaded = LoadedEngine(library, file, channel)
+        self._loaded = loaded = DeserializedEngine(library, file, channel)
         self._library, self._channel = library, channel
         self._engine, self._cuda, self.interface = loaded.engine, loaded.cuda, loaded.interface
         self._memory = memory = loaded.memory
