@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from benchmarks.agreement.models import FOLDER, MODELS
+from benchmarks.agreement.models import FIXED_SHAPES, FOLDER, MODELS
 from benchmarks.measure import DESPITE_RACES, row
 from tests.support.running import COMMAND, DOUBLES
 
@@ -21,10 +21,6 @@ AS_10_3 = {
     "DOUBLE": json.dumps({"as_10_3": True}),
 }
 BARE = [sys.executable, Path(__file__).with_name("bare.py")]
-_TRAINED_SHAPES = {
-    "yolov8n": {"images": (1, 3, 320, 320)},
-    "resnet18": {"x": (1, 3, 224, 224)},
-}
 
 
 def _ours(bench, model, *flags, **environment):
@@ -55,10 +51,10 @@ def _timed(bench, *contenders):
 
 def _trained():
     """Yield each trained model's name and file, and the flags that fix its shapes in each tool."""
-    for model in (each for each in MODELS if each.name in _TRAINED_SHAPES):
-        ((name, shape),) = _TRAINED_SHAPES[model.name].items()
-        ours = ["--shape", f"{name}={'x'.join(map(str, shape))}"]
-        theirs = ["--input-shapes", f"{name}:[{','.join(map(str, shape))}]"]
+    for model in (each for each in MODELS if each.name in FIXED_SHAPES):
+        name, shape = FIXED_SHAPES[model.name]
+        ours = ["--shape", f"{name}={shape}"]
+        theirs = ["--input-shapes", f"{name}:[{shape.replace('x', ',')}]"]
         yield model.name, model.fetch(FOLDER), ours, theirs
 
 

@@ -5,17 +5,16 @@ import random
 
 from PIL import Image
 
-from benchmarks.agreement.models import FOLDER, MODELS
+from benchmarks.agreement.models import FIXED_SHAPES, FOLDER, MODELS
 from benchmarks.measure import row
 from tests.support.running import COMMAND
 
-_SHAPES = {"yolov8n": "images=1x3x320x320", "resnet18": "x=1x3x224x224"}
 _CALIBRATION_CROPS, _TEST_CROPS = 64, 128
 
 
 def agreement(bench):
     """Calibrate on crops of every second photo, and judge on crops of the others."""
-    for model in (each for each in MODELS if each.name in _SHAPES):
+    for model in (each for each in MODELS if each.name in FIXED_SHAPES):
         photos = sorted(model.settings(FOLDER)["samples"][0].iterdir())
         seen, unseen = photos[1::2], photos[::2]
         calibrate = _crops(seen, _CALIBRATION_CROPS, bench.folder / "calibrate")
@@ -47,7 +46,7 @@ def memory(bench):
 def _build(bench, model, calibrate, samples):
     return [
         *(*COMMAND, "build", model.fetch(FOLDER), "-o", bench.folder / "int8.plan", "--json"),
-        *("--backend=onnxruntime", "--int8", "--shape", _SHAPES[model.name]),
+        *("--backend=onnxruntime", "--int8", "--shape", "=".join(FIXED_SHAPES[model.name])),
         *("--calibrate", calibrate, "--sample", samples),
         *(f"--set=preprocess.{key}={value}" for key, value in model.preprocess.items()),
     ]

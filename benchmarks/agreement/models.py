@@ -68,6 +68,9 @@ def _batches(name: str, rest: str) -> dict:
     return _shapes(**{name: f"1x{rest},2x{rest},4x{rest}"})
 
 
+FIXED_SHAPES = {"yolov8n": ("images", "1x3x320x320"), "resnet18": ("x", "1x3x224x224")}
+"""The models that the benchmarks of memory, time and INT8 use: each one's input, and its shape."""
+
 MODELS = (
     TrainedModel(
         "ppocr_cls",
