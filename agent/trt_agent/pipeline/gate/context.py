@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trt_agent.pipeline.gate.tolerances import min_agreement_for, tolerances_for
+from trt_agent.pipeline.gate.tolerances import lowest_precision, min_agreement_for, tolerances_for
 from trt_agent.pipeline.profiles import static_profiles
 from trt_agent.protocol.model import ModelFile, ModelInfo
 from trt_agent.protocol.requests import EngineHandle, Tolerances
@@ -51,7 +51,7 @@ class GateContext:
 
     @property
     def min_agreement(self) -> float | None:
-        return min_agreement_for(self._at_lowest_precision, self.model)
+        return min_agreement_for(self._lowest_precision, self.spec)
 
     @property
     def has_own_tolerance(self) -> bool:
@@ -75,11 +75,11 @@ class GateContext:
 
     @property
     def tolerances(self) -> Tolerances:
-        return tolerances_for(self._at_lowest_precision, self.model, self.backend)
+        return tolerances_for(self._lowest_precision, self.spec, self.model, self.backend)
 
     @property
-    def _at_lowest_precision(self) -> ModelSpec:
-        return self.spec.model_copy(update={"precision": "int8"} if self.is_calibrated else {})
+    def _lowest_precision(self) -> Precision:
+        return lowest_precision(self.spec, self.model, self.is_calibrated)
 
     @property
     def has_samples(self) -> bool:

@@ -12,29 +12,28 @@ _DEFAULTS: dict[Precision, Tolerances] = {
 _QUANTISED_AGREEMENT = 0.95
 
 
-def lowest_precision(spec: ModelSpec, model: ModelInfo) -> Precision:
+def lowest_precision(spec: ModelSpec, model: ModelInfo, is_calibrated: bool) -> Precision:
     """Return the precision whose limits apply. Every candidate of `auto` takes the same test."""
+    if is_calibrated or model.quantises_activations:
+        return "int8"
     if spec.precision != "auto":
         return spec.precision
     return "int8" if spec.calibration_cache or model.is_quantised else "fp16"
 
 
-def tolerances_for(spec: ModelSpec, model: ModelInfo, backend: BackendName) -> Tolerances:
+def tolerances_for(
+    precision: Precision, spec: ModelSpec, model: ModelInfo, backend: BackendName
+) -> Tolerances:
     """Return a model's tolerances. They depend on no attempt, so no attempt can loosen them."""
-    precision = lowest_precision(spec, model)
-    # TF32 has FP16's mantissa. And a model that is itself in FP16, or quantised, is no more
-    # exact than that.
+    # TF32 has FP16's mantissa. And a model that is itself in FP16 is no more exact than that.
     uses_tf32 = spec.tf32 and backend != "onnxruntime"
-    if model.quantises_activations:
-        precision = "int8"
-    elif precision == "fp32" and (uses_tf32 or model.has_half):
+    if precision == "fp32" and (uses_tf32 or model.has_half):
         precision = "fp16"
     own = spec.tolerance.model_dump(exclude_none=True)
     return _DEFAULTS[precision].model_copy(update=own | {"task": spec.task})
 
 
-def min_agreement_for(spec: ModelSpec, model: ModelInfo) -> float | None:
+def min_agreement_for(precision: Precision, spec: ModelSpec) -> float | None:
     """Return the least agreement that passes, or None if only the tolerances decide."""
-    is_quantised = lowest_precision(spec, model) == "int8" or model.quantises_activations
-    default = _QUANTISED_AGREEMENT if is_quantised else None
+    default = _QUANTISED_AGREEMENT if precision == "int8" else None
     return default if spec.min_agreement is None else spec.min_agreement
