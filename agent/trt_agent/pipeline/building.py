@@ -15,6 +15,7 @@ from trt_agent.pipeline.builder import TIMING_CACHE, run_builder
 from trt_agent.pipeline.calibrator import Calibrator
 from trt_agent.pipeline.causes import attempt_findings
 from trt_agent.pipeline.gate import Gate, References
+from trt_agent.pipeline.gate.references import read_stored
 from trt_agent.pipeline.job_result import JobResult
 from trt_agent.pipeline.preflight import open_workers
 from trt_agent.pipeline.prepare import Prepared, prepare
@@ -105,7 +106,8 @@ def _open_gate(prepared: Prepared, workers: Workers, known: Known) -> Gate:
     fp32_differs = spec.precision != "fp32" and context.backend != "onnxruntime"
     build_fp32 = partial(_build_fp32_reference, prepared, workers) if fp32_differs else None
     key = identity.reference_key(spec, prepared.header.source)
-    return Gate(context, workers, References(context, workers, key, known.references, build_fp32))
+    stored = read_stored(known.references)
+    return Gate(context, workers, References(context, workers, key, stored, build_fp32))
 
 
 def _build_fp32_reference(prepared: Prepared, workers: Workers) -> EngineHandle:

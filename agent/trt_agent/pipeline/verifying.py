@@ -17,7 +17,7 @@ from trt_agent.pipeline.gate.packaged_references import (
     pack,
     read_packaged_index,
 )
-from trt_agent.pipeline.gate.references import read_index
+from trt_agent.pipeline.gate.references import StoredReferences, read_stored
 from trt_agent.pipeline.held_out import judged_on
 from trt_agent.pipeline.input_files import check_files, check_readable
 from trt_agent.pipeline.job_result import JobResult
@@ -129,8 +129,8 @@ def _verify(
                 spec, model, too_few = judged_on(spec, model, own.calibration.inputs, workers)
                 warnings += too_few
             interface = _as_tested(interface, spec)
-            key = identity.reference_key(spec, source)
-            gate = _open_gate(spec, model, handle, interface, key, known, workers)
+            key, stored = identity.reference_key(spec, source), read_stored(known.references)
+            gate = _open_gate(spec, model, handle, interface, key, stored, known, workers)
             tested = gate.run(_under_test(handle, interface, spec, own))
         findings = (*tested.findings, *warnings, *_findings_of_the_build(own))
         result = JobResult(header, findings, engine, _checks_of_the_build(own), tested)
@@ -148,8 +148,8 @@ def health(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
     if not own or not own.interface or not own.platform:
         return verify(engine, spec, job, known)
     # The references hold their inputs, so the samples may since have changed or gone.
-    index = read_index(known.references)
-    if index:
+    stored = read_stored(known.references)
+    if stored:
         spec = spec.model_copy(update={"samples": ()})
     workers, gate = preflight.open_workers(spec, job, min(spec.timeout, _HEALTH_TIME_LIMIT)), None
     header = _header(own).model_copy(
@@ -163,12 +163,12 @@ def health(engine: Path, spec: ModelSpec, job: Job, known: Known) -> Outcome:
     try:
         preflight.refuse_errors(check_readable("bad-spec", "engine", engine))
         _refuse_if_memory_is_short(own, workers.budgets.floor_bytes)
-        model = index.model if index else preflight.ask_model(workers, spec)
-        key = index.key if index else identity.reference_key(spec, own.source)
+        model = stored.index.model if stored else preflight.ask_model(workers, spec)
+        key = stored.index.key if stored else identity.reference_key(spec, own.source)
         handle = engine_handle(engine, spec, own.platform.backend, _proved_budget(spec, own))
         # Like a restored engine, it is held to the limits that it passed under.
         known = replace(known, active=own, restoring=True)
-        gate = _open_gate(spec, model, handle, own.interface, key, known, workers)
+        gate = _open_gate(spec, model, handle, own.interface, key, stored, known, workers)
         tested = gate.health_check(_under_test(handle, own.interface, spec, own))
         result = JobResult(header, tested.findings, engine, gate=tested)
     except (Failure, OSError) as problem:
@@ -230,12 +230,13 @@ def _open_gate(
     engine: EngineHandle,
     interface: Interface,
     reference_key: str,
+    stored: StoredReferences | None,
     known: Known,
     workers: Workers,
 ) -> Gate:
     file = preflight.model_file(spec) if spec.onnx else None
     context = _context(spec, file, model, engine, interface, known)
-    return Gate(context, workers, References(context, workers, reference_key, known.references))
+    return Gate(context, workers, References(context, workers, reference_key, stored))
 
 
 def _context(

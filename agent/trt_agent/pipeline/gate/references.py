@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -41,7 +42,15 @@ class ReferenceIndex(Frozen):
     """The same as `References.branches`."""
 
 
-def read_index(folder: Path | None) -> ReferenceIndex | None:
+@dataclass(frozen=True)
+class StoredReferences:
+    """The references that an earlier job kept, whose files have just been found intact."""
+
+    folder: Path
+    index: ReferenceIndex
+
+
+def read_stored(folder: Path | None) -> StoredReferences | None:
     """Read a folder's index. Returns None if a file is damaged: it would fail a good engine."""
     if folder is None:
         return None
@@ -50,7 +59,7 @@ def read_index(folder: Path | None) -> ReferenceIndex | None:
         whole = all(sha256_of(folder / name) == sha256 for name, sha256 in index.files.items())
     except (OSError, ValueError):
         return None
-    return index if whole else None
+    return StoredReferences(folder, index) if whole else None
 
 
 def room_in(folder: Path) -> int:
@@ -76,7 +85,7 @@ class References:
         context: GateContext,
         workers: Workers,
         key: str,
-        stored: Path | None,
+        stored: StoredReferences | None,
         build_fp32: Callable[[], EngineHandle] | None = None,
     ) -> None:
         self._context, self._workers, self.key = context, workers, key
@@ -106,12 +115,11 @@ class References:
         """Why a source gave less than it was asked for. None of them is the model's fault."""
         if (
             stored
-            and (index := read_index(stored))
-            and index.key == key
-            and index.kind
-            and index.model.branches == context.model.branches
+            and stored.index.key == key
+            and stored.index.kind
+            and stored.index.model.branches == context.model.branches
         ):
-            self._reuse(stored, index)
+            self._reuse(stored.folder, stored.index)
 
     def has(self, case: Case) -> bool:
         return self.data.reference_file(case).exists()
