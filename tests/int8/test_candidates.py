@@ -48,7 +48,8 @@ def run(results, plan=PLAN, **keys):
             nan = Mismatch(output="y", kind="nan", detail="")
             attempt = gate_finds(config, "accuracy-loss", mismatches=[nan])
         elif isinstance(result, list):
-            attempt = gate_finds(config, agreement=result[len(attempts)])
+            limit = build.context.limits.min_agreement
+            attempt = gate_finds(config, agreement=result[len(attempts)], limit=limit)
         else:
             attempt = gate_finds(config, seconds=result)
         attempts.append(replace(attempt, calibration=calibration))
@@ -81,6 +82,16 @@ def test_an_agreement_under_the_limit_is_improved_though_it_passes(agreements, k
     _, attempts = run({INT8: agreements}, precision="int8", min_agreement=0.95)
     assert len(attempts) == len(agreements)
     assert choose(attempts) is attempts[kept]
+
+
+@pytest.mark.parametrize(("agreement", "kept"), [(0.79, "fp16"), (0.95, "int8")])
+def test_auto_passes_over_a_faster_engine_whose_agreement_is_under_the_limit(agreement, kept):
+    results = dict.fromkeys([INT8, MATMULS, CONVOLUTIONS], [agreement] * 20)  # Each takes 1 s.
+    build, attempts = run(results | {FP16: 2}, min_agreement=0.95)
+    chosen = choose(attempts)
+    assert chosen.config.precision == kept
+    notes = describe_candidates(build, candidate_results(attempts), chosen)
+    assert sum("agreement is 0.790" in note.message for note in notes) == 3 * (kept == "fp16")
 
 
 @pytest.mark.parametrize(("agreement", "error"), [(0.1, 0.05), (0.9, 0.0707), (0.949, 0.09)])

@@ -16,7 +16,7 @@ from trt_agent.pipeline.builder import BuilderResult
 from trt_agent.pipeline.strategies import MAX_ATTEMPTS, choose, next_config
 from trt_agent.protocol.events import GpuUse, Ranges, Rewritten
 from trt_agent.protocol.requests import EngineHandle
-from trt_agent.report import AllocatorUse, Latency, Memory, MemorySample, Recipe, Report
+from trt_agent.report import AllocatorUse, GateLimits, Latency, Memory, MemorySample, Recipe, Report
 from trt_agent.spec.sizes import GiB, MiB
 
 ENGINE = EngineHandle(path=Path("engine.plan"), backend="tensorrt")
@@ -33,11 +33,14 @@ def builder_fails(config, code, needed=None, device_failures=0):
     return AttemptResult(config, built, None, faults, faults)
 
 
-def gate_finds(config, *codes, ranges=None, seconds=1.0, agreement=1.0, mismatches=()):
+def gate_finds(config, *codes, ranges=None, seconds=1.0, agreement=1.0, limit=None, mismatches=()):
     faults = tuple(error(code, "") for code in codes)
     latency, accuracy = Latency(p50_seconds=seconds), SimpleNamespace(agreement=agreement)
     trial = SimpleNamespace(results={"case": SimpleNamespace(mismatches=mismatches)})
-    gate = SimpleNamespace(ranges=ranges, latency=latency, accuracy=accuracy, trial=trial)
+    limits = GateLimits(min_agreement=limit)
+    gate = SimpleNamespace(
+        ranges=ranges, latency=latency, accuracy=accuracy, trial=trial, limits=limits
+    )
     return AttemptResult(config, BuilderResult(ENGINE), gate, faults, faults)
 
 

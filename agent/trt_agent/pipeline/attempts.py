@@ -41,6 +41,12 @@ class AttemptResult:
         return self.gate.accuracy.agreement if self.gate and self.gate.accuracy else None
 
     @property
+    def is_under_limit(self) -> bool:
+        """Its agreement is below `min_agreement`. It can still pass, if the samples are few."""
+        limit = self.gate.limits.min_agreement if self.gate else None
+        return limit is not None and self.agreement is not None and self.agreement < limit
+
+    @property
     def cause(self) -> Code:
         """The code of the first fault."""
         return CODES[self.faults[0].code]

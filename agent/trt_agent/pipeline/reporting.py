@@ -150,8 +150,11 @@ def _describe_attempt(
 def _outcome(result: AttemptResult, chosen: AttemptResult) -> str:
     if result is chosen and result.passed:
         return "kept"
-    codes = (found.code for found in (*result.faults, *errors(result.findings)))
-    return next(codes, "slower" if chosen.passed else "passed")
+    if faults := (*result.faults, *errors(result.findings)):
+        return faults[0].code
+    if result.is_under_limit and not chosen.is_under_limit:
+        return "too-few-samples"
+    return "slower" if chosen.passed else "passed"
 
 
 def _recipe_as_built(attempt: AttemptResult) -> Recipe:

@@ -56,8 +56,8 @@ class Attempt(Frozen):
     memory_bytes: int | None = None
     """The peak while the engine ran: on the GPU, or on the host with the CPU backend."""
     outcome: str | None = None
-    """kept, slower, an error's code, or passed in a cancelled job. Only the best attempt at each
-    precision or mix has one."""
+    """kept, slower, the code of the finding that ruled it out, or passed in a cancelled job. Only
+    the best attempt at each precision or mix has one."""
 
 
 class ShapeResult(Frozen):

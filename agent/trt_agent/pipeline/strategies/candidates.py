@@ -85,9 +85,10 @@ def _kinds(mixed: AttemptResult) -> list[LayerKind]:
 def choose_candidate(results: Sequence[AttemptResult]) -> AttemptResult:
     """Return the fastest result that passed, or else the one that best explains the failure."""
 
-    def rank(result: AttemptResult) -> tuple[bool, float]:
-        # An engine that passes only through `accept` never beats one that is right.
-        return bool(errors(result.findings)), (result.gate and result.gate.latency.p50_seconds) or 0
+    def rank(result: AttemptResult) -> tuple[bool, bool, float]:
+        # One that passes only through `accept`, or for lack of samples, never beats a right one.
+        seconds = (result.gate and result.gate.latency.p50_seconds) or 0
+        return bool(errors(result.findings)), result.is_under_limit, seconds
 
     if passed := [each for each in results if each.passed]:
         return min(passed, key=rank)
@@ -109,6 +110,12 @@ def describe_candidates(
                 fault.fix if is_our_fault else "",
                 fault.evidence[:_MAX_EVIDENCE],
             )
+        elif result.is_under_limit and not chosen.is_under_limit:
+            message = (
+                f"{_name(result)} was passed over: its agreement is {result.agreement:.3f}, which "
+                "is below the limit, though the samples are too few to refuse it."
+            )
+            yield info("precision-skipped", message, "For a surer figure, add to `samples`.")
     if prepared.spec.precision != "auto":
         return
     if reason := why_no_int8(

@@ -38,9 +38,7 @@ def _loses_too_much(prepared: Prepared, attempt: AttemptResult) -> bool:
         kinds = {m.kind for each in attempt.gate.trial.results.values() for m in each.mismatches}
         return attempt.cause.name == "accuracy-loss" and kinds <= {"different"}
     # With few samples an agreement under the limit passes, but a better one may exist.
-    is_new = prepared.int8 and not prepared.int8.kept
-    limit = prepared.context.limits.min_agreement
-    return bool(is_new and limit and attempt.agreement is not None and attempt.agreement < limit)
+    return bool(prepared.int8 and not prepared.int8.kept and attempt.is_under_limit)
 
 
 def describe_calibration(prepared: Prepared, attempt: AttemptResult) -> Iterator[Finding]:
