@@ -171,14 +171,15 @@ def test_photos_travel_with_a_package_unless_they_are_left_out(boards, key, tmp_
     built = lab.healthy()["report"]
     whole, bare = tmp_path / "whole.trtpkg", tmp_path / "bare.trtpkg"
 
-    assert "weak-reference" not in codes(exported(lab, whole))
+    assert "cpu-backend" in codes(built)
+    assert codes(exported(lab, whole)) == []
     report = deployed(board, whole)["report"]
     assert (report["inputs"], report["accuracy"]["samples"]) == ("real", 3)
     assert report["accuracy"]["agreement"] == pytest.approx(built["accuracy"]["agreement"])
     assert report["shapes"] == built["shapes"]
     assert str(tmp_path).encode() not in whole.read_bytes()
 
-    assert "weak-reference" in codes(exported(lab, bare, "--no-samples"))
+    assert codes(exported(lab, bare, "--no-samples")) == ["weak-reference"]
     assert b"PNG" not in bare.read_bytes()
     assert b".png" not in bare.read_bytes()
     # Its references are those of a lab that never had the photos.

@@ -92,4 +92,6 @@ class Contents(Frozen):
 
 
 def describe_platform(platform: Platform) -> str:
+    if not platform.gpu:
+        return f"{platform.backend} {platform.version} on the CPU"
     return platform.identity + (f", {platform.sm_count} SMs" if platform.sm_count else "")

@@ -1,6 +1,6 @@
 """Gathers the parts of a package as blobs. The client signs them, so no private key comes here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,7 @@ class Exporter:
             engine=engine.id,
             package=package,
             sizes=sizes | {engine.sha256: engine.bytes},
-            findings=(*notes, *report.findings),
+            findings=(*notes, *_new_findings(report, built, notes)),
         )
 
     def _as_upload(self, origin: Origin, built: Report, samples: bool) -> Upload:
@@ -142,6 +142,13 @@ class Exporter:
 
     def _keep(self, path: Path) -> Digest:
         return self._context.store.keep_file(path, sha256_of(path))
+
+
+def _new_findings(report: Report, built: Report, notes: Iterable[Finding]) -> Iterator[Finding]:
+    """Leave out what the user has been told. Why an engine is unverified is always repeated."""
+    by_build = built.findings if report.status == "verified" else ()
+    told = {found.code for found in (*notes, *by_build)}
+    return (found for found in report.findings if found.code not in told)
 
 
 def _notes(origin: Origin, upload: Upload, built: Report) -> Iterator[Finding]:

@@ -130,7 +130,7 @@ def _undecided(seen: Observations, worst: Agreement, limit: float) -> Finding:
     more, count = worst.samples_to_rule_out(limit), len(worst.scores)
     if more is None or count + more > MAX_SAMPLES:
         fix = (
-            f"At most {MAX_SAMPLES} samples are used, so more of the same won't be enough. "
+            f"The gate uses at most {MAX_SAMPLES} samples, which is too few of this kind. "
             "Put inputs with more to find in `samples`, or set another `min_agreement`."
         )
     else:
