@@ -56,6 +56,15 @@ groups:
           summary: "{{ $labels.instance }} can't pull releases of {{ $labels.model }}."
           runbook: docs/runbook.md#trtagentpullfailing
 
+      # Longer than a day, because a board may download only in its pull.window.
+      - alert: TrtAgentBehindChannel
+        expr: trt_agent_release_up_to_date == 0
+        for: 25h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} doesn't run the newest release of its channel."
+          runbook: docs/runbook.md#trtagentbehindchannel
+
       # A rollback on request is left out, because the operator knows about it.
       - alert: TrtAgentRolledBack
         expr: increase(trt_agent_rollbacks_total{reason!="request"}[1h]) > 0
@@ -132,6 +141,14 @@ groups:
         annotations:
           summary: "The new engine of {{ $labels.model }} on {{ $labels.instance }} is slower than the one before."
           runbook: docs/runbook.md#trtagentslowerengine
+
+      # The default min_agreement. With few samples, an engine below it passes with a warning.
+      - alert: TrtAgentAgreementLow
+        expr: trt_agent_engine_agreement_ratio < 0.95
+        labels: {severity: info}
+        annotations:
+          summary: "The engine of {{ $labels.model }} on {{ $labels.instance }} keeps only {{ $value | humanizePercentage }} of the answers."
+          runbook: docs/runbook.md#trtagentagreementlow
 
       # A build is expected to use most of the memory.
       - alert: TrtAgentMemoryLow

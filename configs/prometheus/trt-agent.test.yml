@@ -62,6 +62,40 @@ tests:
               summary: a can't pull releases of net.
               runbook: docs/runbook.md#trtagentpullfailing
 
+  - name: BehindChannel, not while it waits a day for its window
+    interval: 1m
+    input_series:
+      - series: trt_agent_release_up_to_date{instance="a", model="net"}
+        values: 0x1500
+      - series: trt_agent_release_up_to_date{instance="b", model="net"}
+        values: 0x1440 1x60
+    alert_rule_test:
+      - {eval_time: 24h, alertname: TrtAgentBehindChannel, exp_alerts: []}
+      - eval_time: 25h
+        alertname: TrtAgentBehindChannel
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, model: net}
+            exp_annotations:
+              summary: net on a doesn't run the newest release of its channel.
+              runbook: docs/runbook.md#trtagentbehindchannel
+
+  - name: AgreementLow, not at the limit
+    interval: 1m
+    input_series:
+      - series: trt_agent_engine_agreement_ratio{instance="a", model="net", task="detect"}
+        values: 1 0.79
+      - series: trt_agent_engine_agreement_ratio{instance="b", model="net", task="detect"}
+        values: 1 0.95
+    alert_rule_test:
+      - {eval_time: 0m, alertname: TrtAgentAgreementLow, exp_alerts: []}
+      - eval_time: 1m
+        alertname: TrtAgentAgreementLow
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, model: net, task: detect}
+            exp_annotations:
+              summary: The engine of net on a keeps only 79% of the answers.
+              runbook: docs/runbook.md#trtagentagreementlow
+
   - name: ModelUnhealthy, it fires at once, and ends with the fault
     interval: 1m
     input_series:

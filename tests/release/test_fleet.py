@@ -73,8 +73,6 @@ def test_a_canary_a_stable_release_a_bad_one_and_the_way_back(
             assert (build["action"], build["promoted"]) == ("reused", True)
         fleet_runs(v1=others, v2=canaries)
         shows(behind, "model", {})
-        for target in (each for each in queries() if re.search("_release_|_pull_", each["expr"])):
-            assert prometheus.series(target["expr"].replace("$instance", ".+"))
 
         registry.close()
         for board in () if every else everyone:
@@ -84,12 +82,18 @@ def test_a_canary_a_stable_release_a_bad_one_and_the_way_back(
         waiting = 'count by (model) (ALERTS{alertname="TrtAgentPullFailing"})'
         shows(waiting, "model", {"net": len(everyone)})
         fleet_runs(v1=others, v2=canaries)
+        for target in (each for each in queries() if re.search("_release_|_pull_", each["expr"])):
+            assert prometheus.series(target["expr"].replace("$instance", "orin-0"))
 
         # Ask as if ten minutes had passed with nothing pushed.
         silent = alerts()["TrtAgentSilent"]["expr"]
         assert prometheus.series(silent) == []
         later = prometheus.series(silent, time=time.time() + 600)
         assert {each["instance"] for each in later} == {board.folder.name for board in everyone}
+        (down,) = (each["expr"] for each in queries() if "present_over_time" in each["expr"])
+        down = down.replace("$instance", ".+")
+        assert prometheus.series(f"{down} == 0")
+        assert prometheus.series(f"{down} == {len(everyone)}", time=time.time() + 600)
 
     for board in everyone:
         assert {build["action"] for build in board.builds()} <= {"imported", "reused"}
