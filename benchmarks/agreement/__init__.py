@@ -1,1 +1,1 @@
-"""The table of trained models and seeded faults. docs/gate.md says how to run it."""
+"""The table of trained models and seeded faults. docs/evaluation.md says how to run it."""
