@@ -13,7 +13,7 @@ from trt_agent.pipeline.attempts import AttemptResult
 from trt_agent.pipeline.builder import BuilderResult
 from trt_agent.pipeline.minimise import next_subset, smallest
 from trt_agent.protocol.events import Ranges
-from trt_agent.report import Latency
+from trt_agent.report import GateLimits, Latency
 
 NODES = tuple(f"n{index}" for index in range(300))
 
@@ -114,7 +114,7 @@ def build_fp16(is_right, ranked=(), ends=None, **keys):
         is_last = bool(ends) and len(attempts) == ends[0]
         faults = (error(ends[1], "It ended."),) if is_last else faults
         built = BuilderResult(engine="a plan")
-        gate = SimpleNamespace(ranges=ranges, latency=Latency(), accuracy=None)
+        gate = SimpleNamespace(ranges=ranges, latency=Latency(), accuracy=None, limits=GateLimits())
         attempts.append(AttemptResult(config, built, gate, faults, faults, is_last))
     return strategies.choose(attempts), len(attempts)
 
