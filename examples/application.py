@@ -5,15 +5,14 @@ import logging
 import sys
 import time
 from contextlib import ExitStack, suppress
-from importlib import import_module
-from importlib.util import find_spec
+from importlib import import_module, util
 
 import numpy as np
 
 from trt_agent_client import Model
 
-trt = import_module("tensorrt" if find_spec("tensorrt") else "tensorrt_rtx")
-cuda = import_module("cuda.bindings.runtime" if find_spec("cuda.bindings") else "cuda.cudart")
+trt = import_module("tensorrt" if util.find_spec("tensorrt") else "tensorrt_rtx")
+cuda = import_module("cuda.bindings.runtime" if util.find_spec("cuda.bindings") else "cuda.cudart")
 LOGGER = trt.Logger(trt.Logger.WARNING)
 
 
@@ -45,6 +44,7 @@ class Engine:
         if self.context is None:
             raise MemoryError("TensorRT could not make a context")
         with ExitStack() as stack:  # It frees everything after a failed load, or at `close`.
+            stack.callback(ctypes.CDLL(None).malloc_trim, 0)  # Or glibc keeps the freed pages.
             stack.callback(vars(self).clear)  # The caller's variable may outlive the engine.
             self.stream = check(cuda.cudaStreamCreate())
             stack.callback(cuda.cudaStreamDestroy, self.stream)

@@ -81,12 +81,6 @@ def survive_a_bad_engine(daemon, example, good, width):
     assert "an output is NaN" in reason
 
 
-def plain_growth(plan, loads):
-    code = f"from tests.gpu import plain; print(plain.growth_over_loads({str(plan)!r}, {loads}))"
-    command = ["env", "MALLOC_ARENA_MAX=1", sys.executable, "-c", code]
-    return float(subprocess.check_output(command, cwd=EXAMPLE.parents[1]))
-
-
 def test_it_is_short():
     assert len(EXAMPLE.read_text().splitlines()) < 100
 
@@ -130,10 +124,6 @@ def test_it_runs_through_20_promotions_and_rollbacks_with_no_failure_or_growth(d
         survive_a_bad_engine(daemon, example, new, width)
     assert failed == 0
     on_host, on_gpu = np.min(memory[-5:], axis=0) - np.min(memory[1:6], axis=0)
-    # TensorRT-RTX 1.4 leaks a little with each context, and 28 loads lie between those readings.
-    leaked = plain_growth(daemon.state / "active/net.plan", 28)
-    print(f"The host's memory grew by {on_host} MiB, and a plain script's by {leaked:.1f}")
+    print(f"Over 28 loads, the host's memory grew by {on_host} MiB, and the GPU's by {on_gpu}")
     assert on_gpu <= 16
-    if 16 < on_host <= leaked + 8:
-        pytest.xfail(f"The host's memory grew by {on_host} MiB, and TensorRT leaks {leaked:.0f}.")
     assert on_host <= 16

@@ -1,8 +1,6 @@
 """Second opinions on an engine, from TensorRT-RTX with none of our code around it."""
 
-import mmap
 import time
-from pathlib import Path
 
 import numpy as np
 
@@ -72,23 +70,6 @@ def wrong_shares(plan, inputs, seconds=3):
         return 1 - float(np.mean(near))
 
     return share(enqueue), share(lambda: cuda.cudaGraphLaunch(graph, stream))
-
-
-def growth_over_loads(plan, loads):
-    """The MiB by which the host memory grows while a plan is loaded and freed `loads` times."""
-    import tensorrt_rtx as trt
-
-    logger, resident = trt.Logger(trt.Logger.ERROR), []
-    with Path(plan).open("rb") as file:
-        mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-    for _ in range(loads + 3):
-        runtime = trt.Runtime(logger)
-        engine = runtime.deserialize_cuda_engine(mapping)
-        context = engine.create_execution_context()
-        assert context
-        del context, engine, runtime
-        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
-    return (resident[-1] - resident[2]) / 2**20
 
 
 def build_classifier(path):
